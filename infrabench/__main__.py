@@ -1,0 +1,3 @@
+from infrabench.cli.app import main
+
+main()

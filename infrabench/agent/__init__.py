@@ -1,0 +1,1 @@
+"""Runs probes on a node and streams the results."""

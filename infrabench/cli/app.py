@@ -1,0 +1,49 @@
+"""The `infrabench` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from infrabench import __version__
+from infrabench.cli import certify, judge, probe, template
+from infrabench.cli.flags import make_app
+from infrabench.core.errors import InputError
+
+BAD_INPUT, INCOMPLETE = 2, 3
+
+app = make_app()
+app.command()(certify.certify)
+app.command(context_settings=probe.PASS_THROUGH, add_help_option=False)(probe.probe)
+app.command()(judge.judge)
+app.command()(template.template)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"infrabench {__version__}")
+        raise typer.Exit
+
+
+@app.callback(no_args_is_help=True)
+def _infrabench(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure AI hardware, judge it against requirements, and name the faulty part.
+
+    Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 incomplete.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="infrabench")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except Exception:
+        # Python's own status for a crash is 1, which here means that the hardware failed.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(INCOMPLETE)

@@ -1,0 +1,39 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Profiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--profile",
+        metavar="NAME|FILE",
+        help="Requirements that gate the verdict; repeatable. Built in: health (always), "
+        "train-10b, train-100b, serve-realtime, serve-batch, storage, resilience, standard.",
+    ),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="TOML config; see `infrabench template`."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the certificate as JSON.")]
+OptionalOut = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Write the certificate's files here.")
+]
+
+
+def make_app() -> typer.Typer:
+    """Plain help: rich's takes longer to import than the rest of `--help` takes to run."""
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def names(lists: list[str] | None) -> list[str]:
+    """The names in repeated, comma-separated flags."""
+    return [name.strip() for each in lists or () for name in each.split(",") if name.strip()]

@@ -1,0 +1,75 @@
+"""infrabench probe"""
+
+import inspect
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from infrabench.cli.flags import ConfigFile, Json, OptionalOut, Profiles, make_app
+
+if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
+PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def probe(context: typer.Context) -> None:
+    """Run one probe here. `probe --help` lists them."""
+    from infrabench.probes.registry import load_probe, probe_names
+
+    name, *arguments = context.args or [""]
+    if not name or name.startswith("-"):
+        lines = [f"  {each:<10} {load_probe(each).summary}" for each in probe_names()]
+        asked = name in ("-h", "--help")
+        usage = "Usage: infrabench probe NAME [OPTIONS]\n\nProbes (each has its own --help):"
+        typer.echo("\n".join([usage, *lines]), err=not asked)
+        raise typer.Exit(0 if asked else 2)
+    _command_for(name)(arguments, prog_name=f"infrabench probe {name}")
+
+
+def _flag(name: str, field: "FieldInfo") -> inspect.Parameter:
+    """Flags arrive as text, and the options model alone validates them."""
+    default = (
+        ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    )
+    help = f"{field.description} [default: {default}]" if default else field.description
+    flag = f"--{name.replace('_', '-')}"
+    annotation: Any = Annotated[str | None, typer.Option(flag, help=help, metavar="VALUE")]
+    if field.annotation is bool:
+        annotation = Annotated[bool | None, typer.Option(f"{flag}/--no-{flag[2:]}", help=help)]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _command_for(name: str) -> typer.Typer:
+    from infrabench.probes.registry import load_probe
+
+    def command(
+        *,
+        profile: Profiles = None,
+        config: ConfigFile = None,
+        out: OptionalOut = None,
+        json: Json = False,
+        **flags: object,
+    ) -> None:
+        from infrabench.cli.config import load_config, make_criteria
+        from infrabench.cli.measure import measure, this_node
+        from infrabench.collectors.coordinator import new_run
+        from infrabench.probes.planning import make_plan
+
+        settings = load_config(config)
+        given = {option: value for option, value in flags.items() if value is not None}
+        overrides = {name: settings.probes.get(name, {}) | given}
+        run = new_run(make_plan([this_node()], "quick", overrides, only=[name]))
+        measure(run, make_criteria(profile or [], settings), out, as_json=json)
+
+    found = load_probe(name)
+    fields = sorted(found.options.model_fields.items(), key=lambda field: field[0] == "timeout")
+    parameters = [_flag(*field) for field in fields]
+    parameters += list(inspect.signature(command).parameters.values())[:-1]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app = make_app()
+    app.command(help=found.summary)(command)
+    return app

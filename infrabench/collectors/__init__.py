@@ -1,0 +1,1 @@
+"""The receiving side: gRPC service, run coordination and the store."""

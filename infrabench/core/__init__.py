@@ -1,0 +1,1 @@
+"""The shared vocabulary: metrics, records, plans, criteria and the accelerator table."""

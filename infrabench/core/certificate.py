@@ -1,0 +1,83 @@
+"""A judged run, and its stored form."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from infrabench.core.criteria import Criteria
+from infrabench.core.errors import InputError
+from infrabench.core.records import Record, decode
+from infrabench.core.run import Run
+
+SCHEMA = 1
+MAX_BYTES = 2 * 10**9
+
+Verdict = Literal["pass", "fail", "incomplete"]
+Severity = Literal["fail", "incomplete", "warn"]
+SEVERITY_ORDER = {"fail": 0, "incomplete": 1, "warn": 2}
+
+
+def worst(statuses: Iterable[str]) -> Verdict:
+    seen = set(statuses)
+    return "fail" if "fail" in seen else "incomplete" if "incomplete" in seen else "pass"
+
+
+class Check(Record, kw_only=True):
+    id: str
+    status: Verdict | Literal["not_applicable"]
+    gating: bool
+    value: float | None = None
+    limit: float | None = None
+    unit: str | None = None
+    reason: str
+
+
+class Finding(Record, kw_only=True):
+    node: str
+    device: str | None = None
+    metric: str | None = None
+    severity: Severity
+    value: float | None = None
+    expected: float | None = None
+    reason: str
+    action: str
+    check: str = ""  # the health check that it counts against
+
+    @property
+    def place(self) -> str:
+        return " ".join(part for part in (self.node, self.device) if part) or "cluster"
+
+
+class Reference(Record, kw_only=True):
+    """The bounds that one model's readings of one metric were held to."""
+
+    model: str
+    metric: str
+    floor: float | None
+    peak: float | None
+    ceiling: float | None
+
+
+class Certificate(Run, kw_only=True):
+    schema: int = SCHEMA
+    verdict: Verdict
+    summary: str
+    checks: list[Check]
+    findings: list[Finding]
+    references: list[Reference]
+    criteria: Criteria
+
+
+class _Versioned(Record):
+    schema: int
+
+
+def parse_certificate(text: str) -> Certificate:
+    try:
+        schema = decode(text, _Versioned).schema
+        if schema > SCHEMA:
+            raise InputError(f"certificate format {schema} is newer than this infrabench; upgrade")
+        return decode(text, Certificate)
+    except msgspec.DecodeError as error:
+        raise InputError(f"not a whole infrabench certificate: {error}") from None

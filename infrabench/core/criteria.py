@@ -1,0 +1,83 @@
+"""What a run is judged against: requirements, limits and the expected inventory."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+from pydantic import Field, PositiveInt
+
+from infrabench.core import units
+from infrabench.core.metrics import Dtype
+from infrabench.core.records import Record
+from infrabench.core.settings import Bandwidth, Bytes, Flops, Seconds, Settings, Watts
+
+
+@dataclass(frozen=True)
+class Requirement:
+    label: str
+    unit: str
+    better: Literal["higher", "lower"]
+    limit: float  # shown when no chosen profile sets one
+
+
+REQUIREMENTS = {
+    "peak_fp16": Requirement("Peak FP16 compute", units.FLOPS, "higher", 50e15),
+    "token_latency": Requirement("Time per token", units.SECONDS, "lower", 0.1),
+    "card_throughput": Requirement("Throughput per card", units.TOKENS_PER_SECOND, "higher", 5),
+    "storage_read_bandwidth": Requirement("Storage read", units.BYTES_PER_SECOND, "higher", 1e12),
+    "storage_write_bandwidth": Requirement("Storage write", units.BYTES_PER_SECOND, "higher", 1e12),
+    "small_file_iops_per_pb": Requirement(
+        "Small-file reads", units.FILES_PER_SECOND_PER_PB, "higher", 10e6
+    ),
+    "fault_tolerance": Requirement("Training survives faults", units.COUNT, "higher", 1),
+}
+HEALTH_CHECKS = {
+    "coverage": "Every planned test ran",
+    "inventory": "Inventory",
+    "arithmetic": "Right arithmetic",
+    "hardware": "No hardware faults",
+    "performance": "Speed of each device",
+}
+
+
+def check_label(check: str) -> str:
+    return REQUIREMENTS[check].label if check in REQUIREMENTS else HEALTH_CHECKS.get(check, check)
+
+
+class Expected(Settings):
+    """The inventory that was promised."""
+
+    nodes: PositiveInt | None = None
+    gpus_per_node: int | None = Field(default=None, ge=0)
+    gpu_model: str | None = None
+    gpu_memory: Bytes | None = None
+    gpu_power_limit: Watts | None = None
+    cores: PositiveInt | None = None
+    host_memory: Bytes | None = None
+    burn_in: Seconds | None = None
+    bad_nodes_allowed: int = Field(default=0, ge=0)
+
+
+class DeclaredAccelerator(Settings):
+    """Datasheet figures that the accelerator table lacks."""
+
+    peak: dict[Dtype, Annotated[Flops, Field(gt=0)]] = {}
+    memory_bandwidth: Bandwidth | None = Field(default=None, gt=0)
+
+
+class Limit(Record, kw_only=True):
+    """A bound on every reading of one metric."""
+
+    metric: str
+    source: str  # the profile or config that set it
+    min: float | None = None
+    max: float | None = None
+
+
+class Criteria(Record, kw_only=True):
+    profiles: list[str]
+    required: dict[str, float] = {}  # the gating requirements and their limits
+    sum_local_disks: bool = False
+    limits: list[Limit] = []
+    expected: Expected = msgspec.field(default_factory=Expected)
+    declared: dict[str, DeclaredAccelerator] = {}

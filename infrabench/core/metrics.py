@@ -1,0 +1,123 @@
+"""The metric catalog. Report labels and docs/metrics.md derive from it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from infrabench.core import units
+from infrabench.core.errors import ProbeError
+from infrabench.core.records import Detail, Measurement, Unsupported
+from infrabench.core.timing import Timing
+
+Dtype = Literal["fp8", "fp16", "bf16", "tf32", "fp32", "fp64"]
+DTYPES: tuple[Dtype, ...] = get_args(Dtype)
+
+# "zero": any other value is wrong arithmetic. "neither": context for other readings.
+Better = Literal["higher", "lower", "zero", "neither"]
+
+CATALOG: dict[str, "Metric"] = {}
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    better: Better
+    label: str
+    meaning: str
+
+    def reading(
+        self, value: float, timing: Timing | None = None, /, **details: Detail
+    ) -> Measurement:
+        """The details `case` and `device` fill the fields of those names."""
+        if not math.isfinite(value):
+            raise ProbeError(f"{self.name} read {value}")
+        return Measurement(
+            metric=self.name,
+            value=float(value),
+            unit=self.unit,
+            case=str(details.pop("case", "")),
+            device=str(details.pop("device", "")),
+            spread=timing.spread if timing else None,
+            samples=timing.samples if timing else 1,
+            details=details or None,
+        )
+
+    def rate(self, amount: float, timing: Timing, /, **details: Detail) -> Measurement:
+        return self.reading(amount / timing.seconds, timing, **details)
+
+    def time(self, timing: Timing, /, **details: Detail) -> Measurement:
+        return self.reading(timing.seconds, timing, **details)
+
+    def unsupported(self, reason: str) -> Unsupported:
+        return Unsupported(metric=self.name, reason=reason)
+
+
+def declare(name: str, unit: str, better: Better, label: str, meaning: str) -> Metric:
+    CATALOG[name] = Metric(name, unit, better, label, meaning)
+    return CATALOG[name]
+
+
+def label_of(name: str) -> str:
+    return CATALOG[name].label if name in CATALOG else name
+
+
+def _bandwidth(name: str, label: str, meaning: str) -> Metric:
+    return declare(name, units.BYTES_PER_SECOND, "higher", label, meaning)
+
+
+def _errors(name: str, label: str, meaning: str) -> Metric:
+    return declare(name, units.COUNT, "zero", label, meaning)
+
+
+# fmt: off
+GEMM_BURST = {
+    dtype: declare(f"gemm.{dtype}.burst", units.FLOPS, "higher", f"{dtype} GEMM, burst",
+                   "Dense matrix product on the best shape found, with rests between samples.")
+    for dtype in DTYPES
+}
+GEMM_SUSTAINED = {
+    dtype: declare(f"gemm.{dtype}.sustained", units.FLOPS, "higher", f"{dtype} GEMM, sustained",
+                   "Products back to back, over the second half of the burn.")
+    for dtype in DTYPES
+}
+BURN_SECONDS = declare("burn.seconds", units.SECONDS, "neither", "time under load",
+                       "How long the burn really lasted.")
+MEMORY_COPY = _bandwidth("memory.copy", "memory copy", "Bytes read plus bytes written.")
+MEMORY_TRIAD = _bandwidth("memory.triad", "memory triad", "a = b + 3c; three arrays counted.")
+MEMORY_READ = _bandwidth("memory.read", "memory read", "Streaming read.")
+H2D = _bandwidth("transfer.h2d", "host to device", "Copy from pinned host memory.")
+D2H = _bandwidth("transfer.d2h", "device to host", "Copy to pinned host memory.")
+P2P = _bandwidth("transfer.p2p", "GPU to GPU", "Copy to one other GPU, one way.")
+LAUNCH_LATENCY = declare("launch.latency", units.SECONDS, "lower", "kernel launch",
+                         "Host time to launch a one-element kernel and see it finish.")
+DECODE_TTFT = declare("decode.ttft", units.SECONDS, "lower", "decoder, first token",
+                      "Prefill of one prompt by the built-in decoder.")
+DECODE_TPOT = declare("decode.tpot", units.SECONDS, "lower", "decoder, time per token",
+                      "Mean time per token after the first, for one sequence.")
+DECODE_THROUGHPUT = declare("decode.throughput", units.TOKENS_PER_SECOND, "higher",
+                            "decoder throughput", "Output tokens of a whole batch.")
+DECODE_BANDWIDTH = _bandwidth("decode.bandwidth", "decoder memory traffic",
+                              "Weight and cache bytes that one token needs, over its time.")
+WRONG_VALUES = _errors("integrity.wrong_values", "wrong values in exact products",
+                       "Elements that differ from an integer product's known answer.")
+REPLAY_MISMATCHES = _errors("integrity.replay_mismatches", "replays that differed",
+                            "Repeats of one product whose bits differ from the first.")
+NANS = _errors("integrity.nans", "NaNs under load", "NaNs or infinities from finite inputs.")
+MEMORY_ERRORS = _errors("integrity.memory_errors", "corrupt memory words",
+                        "64-bit words that did not read back as written.")
+STORAGE_WRITE = _bandwidth("storage.write", "storage write", "Sequential, direct, with fsync.")
+STORAGE_READ = _bandwidth("storage.read", "storage read", "Sequential, direct.")
+SMALL_FILE_READ = declare("storage.small_file_read", units.FILES_PER_SECOND, "higher",
+                          "small-file reads", "Random open, read and close of 32,768-byte files.")
+STORAGE_CAPACITY = declare("storage.capacity", units.BYTES, "neither", "storage capacity",
+                           "The size that df gives, or as declared.")
+# fmt: on
+
+# Signals of the traces "gpu" (from NVML) and "burn".
+SIGNALS = {
+    "rate": ("Throughput", units.FLOPS),
+    "clock": ("SM clock", units.HERTZ),
+    "power": ("Power", units.WATTS),
+    "temperature": ("Temperature", units.CELSIUS),
+}

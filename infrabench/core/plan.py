@@ -1,0 +1,63 @@
+"""What a run sets out to do. The collector carries it out, and the judge holds results to it."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from infrabench.core.inventory import Device, DeviceKind, Inventory
+from infrabench.core.records import Record
+
+Level = Literal["quick", "full", "burn-in"]
+
+# The steps that read a node and measure nothing.
+INVENTORY, DEVICES, HEALTH = "inventory", "devices", "health"
+
+
+class Scope(StrEnum):
+    NODE = "node"  # once
+    GPUS = "gpus"  # every GPU at once
+    COMPUTE = "compute"  # every GPU at once, or the CPU where there is none
+    MEMORIES = "memories"  # every GPU at once, then the CPU
+    LINKS = "links"  # one GPU at a time, then the node if it has several
+
+
+class Step(Record, kw_only=True):
+    probe: str
+    options: dict[str, Any]
+    scope: Scope
+    deadline: float  # seconds for each task
+    expects: dict[DeviceKind, list[str]]  # the metrics that each task owes
+
+    def waves(self, inventory: Inventory) -> list[list[Device]]:
+        """The step's tasks on one node: waves run in turn, the tasks of a wave together."""
+        seen = inventory.gpus()
+        gpus = [gpu for gpu in seen if not gpu.off_limits]
+        node = Device(name="node", kind="node", members=tuple(gpus))
+        cpu = [inventory.cpu()] if inventory.runtime else []
+        waves = {
+            Scope.NODE: [[node]],
+            Scope.GPUS: [gpus],
+            Scope.COMPUTE: [gpus if seen else cpu],
+            Scope.MEMORIES: [gpus, cpu],
+            Scope.LINKS: [*([gpu] for gpu in gpus), [node] if len(gpus) > 1 else []],
+        }
+        return [wave for wave in waves[self.scope] if wave]
+
+
+class Plan(Record, kw_only=True):
+    nodes: list[str]
+    level: Level
+    steps: list[Step]
+    narrowed: str = ""  # how --only or --skip cut the level down
+
+    def has(self, probe: str) -> bool:
+        return any(step.probe == probe for step in self.steps)
+
+
+class Task(Record, kw_only=True):
+    """One step on one device: all that an agent is ever told to do."""
+
+    id: str
+    probe: str
+    options: dict[str, Any]
+    device: Device
+    deadline: float

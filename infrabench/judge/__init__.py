@@ -1,0 +1,1 @@
+"""A run and its criteria in, a certificate out. No I/O."""

@@ -1,0 +1,51 @@
+"""Wrong values, and like GPUs that disagree."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from infrabench.core.certificate import Finding
+from infrabench.core.metrics import CATALOG, REPLAY_MISMATCHES
+from infrabench.core.records import Measurement
+from infrabench.judge.evidence import Evidence, finding_on
+
+ACTION = "Take it out of service and have it replaced: it corrupts data."
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for outcome in evidence.run.outcomes:
+        if outcome.status == "wrong":
+            yield Finding(
+                node=outcome.node,
+                device=None if outcome.device == "node" else outcome.device,
+                severity="fail",
+                reason=f"{outcome.step}: {outcome.reason}",
+                action=ACTION,
+            )
+    for metric in (metric for metric in CATALOG.values() if metric.better == "zero"):
+        for reading in evidence.readings(metric.name):
+            if reading.value:
+                among = f" of {reading.number('of'):,.0f}" if reading.number("of") else ""
+                case = f" ({reading.case})" if reading.case else ""
+                reason = f"{metric.label}{case}: {reading.value:,.0f}{among}"
+                yield finding_on(reading, "fail", 0, reason, ACTION)
+    yield from _digests(evidence)
+
+
+def _digests(evidence: Evidence) -> Iterator[Finding]:
+    """The same model and libraries give the same bits, so a fault that repeats stands out."""
+    groups: dict[tuple[object, ...], list[Measurement]] = defaultdict(list)
+    for reading in evidence.readings(REPLAY_MISMATCHES.name):
+        inventory = evidence.run.node(reading.node)
+        if reading.detail("digest") and reading.device != "cpu" and inventory.runtime:
+            software = inventory.runtime.torch, inventory.driver and inventory.driver.version
+            groups[evidence.model(reading), reading.detail("work"), *software].append(reading)
+    for group in groups.values():
+        digest, votes = Counter(r.detail("digest") for r in group).most_common(1)[0]
+        for reading in group:
+            if 2 * votes <= len(group):
+                reason = f"{len(group)} like GPUs disagree on one product, with no majority"
+                action = "Compare them with more GPUs of this model."
+                yield finding_on(reading, "incomplete", None, reason, action)
+            elif reading.detail("digest") != digest:
+                reason = f"its result for one product differs from that of {votes} like GPUs"
+                yield finding_on(reading, "fail", None, reason, ACTION)

@@ -1,0 +1,100 @@
+"""Holds the results against the plan: whatever is missing makes the run incomplete."""
+
+from collections.abc import Iterator
+
+from infrabench.core.certificate import Finding
+from infrabench.core.inventory import Device
+from infrabench.core.metrics import BURN_SECONDS
+from infrabench.core.plan import Scope, Step
+from infrabench.core.records import Outcome
+from infrabench.core.units import SECONDS, show
+from infrabench.judge.evidence import Evidence
+
+_ENDINGS = {
+    "error": ("could not measure", "Remove the cause and run again."),
+    "crashed": ("crashed", "Look for a driver or out-of-memory message in the kernel log."),
+    "timeout": (
+        "hung",
+        "Look for a stuck driver or mount in the kernel log; it may need a reboot.",
+    ),
+    "cancelled": ("was cancelled", "Run again to the end."),
+    "lost": ("was lost", "Check the node and its network, then run again."),
+}
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    run = evidence.run
+    outcomes = {(o.node, o.device, o.step): o for o in run.outcomes}
+    reported = {(r.node, r.device, r.step, r.metric) for r in run.measurements}
+    reported |= {(r.node, r.device, r.step, r.metric) for r in run.unsupported}
+    heard = {outcome.node for outcome in run.outcomes} | run.inventory.keys()
+    for node in run.plan.nodes:
+        if node not in heard:
+            yield _gap(node, None, "never reported", "Check that its agent runs and can connect.")
+            continue
+        inventory = run.node(node)
+        unfinished: dict[str, list[str]] = {}
+        for step in run.plan.steps:
+            for device in (device for wave in step.waves(inventory) for device in wave):
+                outcome = outcomes.get((node, device.name, step.probe))
+                if outcome is None:
+                    unfinished.setdefault(device.name, []).append(step.probe)
+                elif outcome.status in _ENDINGS:
+                    yield _ended_badly(outcome)
+                elif outcome.status == "done":
+                    yield from _unreported(node, device, step, reported)
+        for name, probes in unfinished.items():
+            yield _gap(node, name, f"did not run: {', '.join(probes)}", "Run again to the end.")
+        if not inventory.runtime and any(s.scope is not Scope.NODE for s in run.plan.steps):
+            reason = "no device was tested, as torch did not list them"
+            yield _gap(node, None, reason, "Check that torch imports on this node.")
+        for gpu in inventory.gpus():
+            if gpu.off_limits:
+                action = "Run again when the GPU is whole and idle."
+                yield _gap(node, gpu.name, f"not tested: {gpu.off_limits}", action)
+    yield from _short_burns(evidence)
+
+
+def _gap(node: str, device: str | None, reason: str, action: str) -> Finding:
+    device = None if device == "node" else device
+    return Finding(node=node, device=device, severity="incomplete", reason=reason, action=action)
+
+
+def _ended_badly(outcome: Outcome) -> Finding:
+    what, action = _ENDINGS[outcome.status]
+    reason = f"{outcome.step} {what}" + (f": {outcome.reason}" if outcome.reason else "")
+    return _gap(outcome.node, outcome.device, reason, action)
+
+
+def _unreported(
+    node: str, device: Device, step: Step, reported: set[tuple[str, str, str, str]]
+) -> Iterator[Finding]:
+    names = [device.name, "storage", *(member.name for member in device.members)]
+    for metric in step.expects.get(device.kind, ()):
+        if not any((node, name, step.probe, metric) in reported for name in names):
+            reason = f"{step.probe} ended without reporting {metric}"
+            finding = _gap(node, device.name, reason, "Run again; if it repeats, it is a bug.")
+            finding.metric = metric
+            yield finding
+
+
+def _short_burns(evidence: Evidence) -> Iterator[Finding]:
+    promised = evidence.criteria.expected.burn_in
+    if not promised:
+        return
+    burnt = {(r.node, r.device): r.value for r in evidence.readings(BURN_SECONDS.name)}
+    for node in evidence.run.plan.nodes:
+        for name in [gpu.name for gpu in evidence.run.node(node).gpus()] or ["cpu"]:
+            seconds = burnt.get((node, name))
+            if seconds is None or seconds < promised:
+                done = (
+                    "no finished burn" if seconds is None else f"a burn of {show(seconds, SECONDS)}"
+                )
+                reason = f"{done}, where the config asks for {show(promised, SECONDS)}"
+                finding = _gap(node, name, reason, "Run with --level burn-in.")
+                finding.metric, finding.value, finding.expected = (
+                    BURN_SECONDS.name,
+                    seconds,
+                    promised,
+                )
+                yield finding

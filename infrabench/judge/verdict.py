@@ -1,0 +1,111 @@
+"""The one function that turns a run into a certificate."""
+
+from collections import Counter
+
+from infrabench.core.certificate import SEVERITY_ORDER, Certificate, Check, Finding, Verdict, worst
+from infrabench.core.criteria import Criteria, check_label
+from infrabench.core.plan import DEVICES
+from infrabench.core.run import Run
+from infrabench.judge import arithmetic, coverage, hardware, inventory, performance, requirements
+from infrabench.judge.bounds import Bounds
+from infrabench.judge.evidence import Evidence, Place
+
+_SELF_CHECKING = ("gemm.", "memory.", "transfer.", "integrity.")
+
+
+def judge(run: Run, criteria: Criteria) -> Certificate:
+    evidence = Evidence(run, criteria)
+    bounds = performance.gpu_bounds(evidence)
+    by_check = {
+        "coverage": list(coverage.findings(evidence)),
+        "inventory": list(inventory.findings(evidence)),
+        "arithmetic": list(arithmetic.findings(evidence)),
+        "hardware": list(hardware.findings(evidence)),
+        "performance": list(performance.findings(evidence, bounds)),
+    }
+    for check, found in by_check.items():
+        for finding in found:
+            finding.check = check
+    findings = sorted(
+        (finding for found in by_check.values() for finding in found),
+        key=lambda finding: SEVERITY_ORDER[finding.severity],
+    )
+    excused = _excused_nodes(evidence, findings)
+    clean = _clean_checks(evidence, bounds)
+    checks = [_health_check(clean[check], found, excused) for check, found in by_check.items()]
+    checks += requirements.checks(evidence, bounds, findings)
+    verdict = worst(check.status for check in checks if check.gating)
+    return Certificate(
+        **{field: getattr(run, field) for field in Run.__struct_fields__},
+        verdict=verdict,
+        summary=_summary(evidence, verdict, checks, excused),
+        checks=checks,
+        findings=findings,
+        references=performance.references(evidence, bounds),
+        criteria=criteria,
+    )
+
+
+def _excused_nodes(evidence: Evidence, findings: list[Finding]) -> set[str]:
+    """The bad nodes, if they are no more than the contract allows and a good one remains."""
+    bad = {finding.node for finding in findings if finding.severity != "warn" and finding.node}
+    allowed = min(evidence.criteria.expected.bad_nodes_allowed, len(evidence.run.plan.nodes) - 1)
+    return bad if len(bad) <= allowed else set()
+
+
+def _clean_checks(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> dict[str, Check]:
+    """Each health check as it reads when nothing is found: a pass only if something was seen."""
+    run = evidence.run
+    read = sum(len(each.driver.gpus) for each in run.inventory.values() if each.driver)
+    held = sum(r.metric in bounds.get((r.node, r.device), ()) for r in run.measurements)
+    held += sum(len(evidence.readings(limit.metric)) for limit in evidence.criteria.limits)
+    computed = any(metric.startswith(_SELF_CHECKING) for metric in evidence.metrics)
+    rows = {
+        "coverage": (True, f"{len(run.outcomes)} tasks finished", ""),
+        "inventory": (run.plan.has(DEVICES), _hardware(evidence), "GPUs were not counted"),
+        "arithmetic": (computed, "every checked result was right", "nothing was computed"),
+        "hardware": (read, f"none reported for {read} GPU(s)", "no GPU driver to ask"),
+        "performance": (held, f"{held} readings within their bounds", "no floor applies"),
+    }
+    return {
+        name: Check(
+            id=name,
+            status="pass" if seen else "not_applicable",
+            gating=True,
+            reason=passed if seen else unseen,
+        )
+        for name, (seen, passed, unseen) in rows.items()
+    }
+
+
+def _health_check(clean: Check, findings: list[Finding], excused: set[str]) -> Check:
+    problems = [finding for finding in findings if finding.severity != "warn"]
+    if not problems:
+        return clean
+    first = min(problems, key=lambda finding: SEVERITY_ORDER[finding.severity])
+    reason = f"{first.place}: {first.reason}"
+    reason += f" (and {len(problems) - 1:,} more)" if len(problems) > 1 else ""
+    status = worst(finding.severity for finding in problems if finding.node not in excused)
+    if status == "pass":
+        reason = f"only on the bad nodes that the config allows; {reason}"
+    return Check(id=clean.id, status=status, gating=True, reason=reason)
+
+
+def _hardware(evidence: Evidence) -> str:
+    models = Counter({gpu.uuid: gpu.model for gpu in evidence.gpus.values()}.values())
+    return ", ".join(f"{n:,} × {model}" for model, n in models.most_common()) or "CPU only"
+
+
+def _summary(evidence: Evidence, verdict: Verdict, checks: list[Check], excused: set[str]) -> str:
+    plan = evidence.run.plan
+    who = plan.nodes[0] if len(plan.nodes) == 1 else f"{len(plan.nodes):,} nodes"
+    if any(inventory.runtime for inventory in evidence.run.inventory.values()):
+        who += f" ({_hardware(evidence)})"
+    scope = f"{plan.level} level" + (f", narrowed: {plan.narrowed}" if plan.narrowed else "")
+    text = f"{who} against {' + '.join(evidence.criteria.profiles)}, {scope}."
+    if excused:
+        text += f" {len(excused)} bad node(s) are within the allowance."
+    if verdict != "pass":
+        blocking = [check_label(c.id) for c in checks if c.gating and c.status == verdict]
+        text += f" {'Failed' if verdict == 'fail' else 'Not shown'}: {'; '.join(blocking)}."
+    return text

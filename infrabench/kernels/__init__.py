@@ -1,0 +1,1 @@
+"""Timed torch and Triton code. Knows nothing of probes or the network."""

@@ -1,0 +1,1 @@
+"""Active tests, one file each: options in, measurements out."""

@@ -1,0 +1,61 @@
+"""A level and the user's choices become a plan."""
+
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+from infrabench.core.errors import InputError
+from infrabench.core.inventory import DeviceKind
+from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, Level, Plan, Scope, Step
+from infrabench.core.settings import blaming
+from infrabench.probes.registry import READERS, load_probe, probe_names
+
+Overrides = Mapping[str, Mapping[str, object]]
+
+
+def make_step(name: str, level: Level, overrides: Overrides) -> Step:
+    model = load_probe(name).options
+    with blaming(f"probe {name}"):
+        options = model.parse({**model.levels.get(level, {}), **overrides.get(name, {})})
+    return Step(
+        probe=name,
+        options=options.model_dump(mode="json"),
+        scope=model.scope,
+        deadline=options.timeout or options.deadline(),
+        expects={kind: [m.name for m in options.expects(kind)] for kind in get_args(DeviceKind)},
+    )
+
+
+def make_plan(
+    nodes: list[str],
+    level: Level,
+    overrides: Overrides,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+) -> Plan:
+    for name in (*only, *skip):
+        load_probe(name)
+    for name in overrides:
+        make_step(name, level, overrides)
+    if needed := set(skip) & set(READERS):
+        raise InputError(f"{needed.pop()} cannot be skipped")
+    if only:
+        chosen = [name for name in probe_names() if name in only]
+    else:
+        chosen = [name for name in probe_names() if level in load_probe(name).options.levels]
+    steps = [make_step(name, level, overrides) for name in chosen if name not in skip]
+    if not steps and not set(only) & set(READERS):
+        raise InputError("--only and --skip leave no probe to run")
+    # Importing torch takes seconds, so a plan that loads no device goes without it.
+    uses_devices = not steps or any(step.scope is not Scope.NODE for step in steps)
+    before, after = ([INVENTORY, DEVICES], [HEALTH]) if uses_devices else ([INVENTORY], [])
+    narrowed = [f"{word} {', '.join(n)}" for word, n in (("only", only), ("without", skip)) if n]
+    return Plan(
+        nodes=nodes,
+        level=level,
+        steps=[
+            *(make_step(name, level, overrides) for name in before),
+            *steps,
+            *(make_step(name, level, overrides) for name in after),
+        ],
+        narrowed="; ".join(narrowed),
+    )

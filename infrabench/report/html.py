@@ -1,0 +1,32 @@
+"""A certificate as one self-contained page, with no script and nothing fetched."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from infrabench.core import units
+from infrabench.core.certificate import Certificate
+from infrabench.core.criteria import check_label
+from infrabench.report import charts
+from infrabench.report.rows import sections
+
+MAX_LISTED = 2000  # findings or readings; certificate.json holds them all
+
+
+def render_html(certificate: Certificate) -> str:
+    environment = Environment(
+        loader=PackageLoader("infrabench.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("certificate.html").render(
+        c=certificate,
+        sections=sections(certificate),
+        burn_charts=list(charts.burn_charts(certificate)),
+        check_label=check_label,
+        show=units.show,
+        units=units,
+        width=charts.WIDTH,
+        height=charts.HEIGHT,
+        most=MAX_LISTED,
+    )

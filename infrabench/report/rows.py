@@ -1,0 +1,100 @@
+"""Measurements summarised over like devices, for any report."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from infrabench.core.certificate import Certificate, Reference
+from infrabench.core.metrics import CATALOG, P2P, label_of
+from infrabench.core.records import Measurement
+from infrabench.core.units import BYTES, show
+
+MAX_TEXT = 600
+
+
+def printable(text: str) -> str:
+    """Text from a node or a file, without what would steer a terminal or break XML."""
+    return "".join(c if c.isprintable() else " " for c in text[:MAX_TEXT])
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    readings: list[Measurement]
+    reference: Reference | None
+    faulted: bool
+
+    @property
+    def unit(self) -> str:
+        return self.readings[0].unit
+
+    @property
+    def low(self) -> float:
+        return min(reading.value for reading in self.readings)
+
+    @property
+    def high(self) -> float:
+        return max(reading.value for reading in self.readings)
+
+    @property
+    def value(self) -> float:
+        """The median, or for a count of errors the total."""
+        values = [reading.value for reading in self.readings]
+        return sum(values) if _counts_errors(self.readings[0]) else statistics.median(values)
+
+    @property
+    def share_of_peak(self) -> float | None:
+        return self.value / self.reference.peak if self.reference and self.reference.peak else None
+
+    @property
+    def note(self) -> str:
+        first = self.readings[0]
+        notes = []
+        if self.low != self.high:
+            notes.append(f"{show(self.low, self.unit)} to {show(self.high, self.unit)}")
+        elif first.spread is not None:
+            notes.append(f"spread {first.spread:.1%}")
+        if tested := sum(reading.number("tested_bytes") for reading in self.readings):
+            notes.append(f"in {show(tested, BYTES)}")
+        if total := sum(reading.number("of") for reading in self.readings):
+            notes.append(f"of {total:,.0f}")
+        if data := first.number("data_bytes"):
+            notes.append(f"{show(data, BYTES)} data set, direct I/O")
+        if any(reading.detail("why_not_triton") for reading in self.readings):
+            notes.append("torch path")
+        return ", ".join(notes)
+
+
+def _counts_errors(reading: Measurement) -> bool:
+    return reading.metric in CATALOG and CATALOG[reading.metric].better == "zero"
+
+
+def sections(certificate: Certificate) -> dict[str, list[Row]]:
+    """Rows under the title of the model or part that they describe."""
+    models = {
+        (node, device.name): device.model
+        for node, inventory in certificate.inventory.items()
+        for device in (*inventory.gpus(), inventory.cpu())
+    }
+    references = {(r.model, r.metric): r for r in certificate.references}
+    faulted = {(f.node, f.device, f.metric) for f in certificate.findings if f.severity != "warn"}
+    groups: dict[str, dict[tuple[str, str], list[Measurement]]] = defaultdict(dict)
+    for reading in certificate.measurements:
+        title = models.get((reading.node, reading.device)) or reading.device
+        if directory := reading.detail("directory"):
+            title = f"Storage: {directory} ({reading.detail('file_system')})"
+        case = "" if reading.metric == P2P.name or _counts_errors(reading) else reading.case
+        groups[title].setdefault((reading.metric, case), []).append(reading)
+    result = {}
+    for title, rows in groups.items():
+        count = len({(r.node, r.device) for readings in rows.values() for r in readings})
+        result[f"{count:,} × {title}" if count > 1 else title] = [
+            Row(
+                label_of(metric) + (f" ({case})" if case else ""),
+                readings,
+                references.get((title, metric)),
+                any((r.node, r.device, metric) in faulted for r in readings),
+            )
+            for (metric, case), readings in rows.items()
+        ]
+    return result

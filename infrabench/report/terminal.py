@@ -1,0 +1,86 @@
+"""A certificate as terminal text. The verdict comes last, where the eye lands."""
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from infrabench.core.certificate import Certificate, Check
+from infrabench.core.criteria import check_label
+from infrabench.core.units import show
+from infrabench.report.rows import Row, printable, sections
+
+MAX_FINDINGS = 20
+_COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "warn": "yellow"}
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _grid(*justify: str) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for number, side in enumerate(justify, 1):
+        last = number == len(justify)
+        table.add_column(
+            justify="right" if side == "right" else "left", no_wrap=not last, overflow="fold"
+        )
+    return table
+
+
+def _measurements(rows: list[Row]) -> Table:
+    table = _grid("left", "right", "left")
+    for row in rows:
+        share = f"{row.share_of_peak:.0%} of peak" if row.share_of_peak else ""
+        table.add_row(
+            _text(row.label),
+            _text(show(row.value, row.unit), "bold red" if row.faulted else "bold"),
+            _text(", ".join(filter(None, (share, row.note))), "dim"),
+        )
+    return table
+
+
+def _checks(checks: list[Check]) -> Table:
+    table = _grid("left", "left", "left")
+    for check in checks:
+        word: str = "n/a" if check.status == "not_applicable" else check.status
+        if not check.gating:
+            word = {"pass": "meets", "fail": "misses"}.get(check.status, "unknown")
+        style = _COLOURS.get(word, "dim")
+        table.add_row(_text(word, style), _text(check_label(check.id)), _text(check.reason, "dim"))
+    return table
+
+
+def _findings(certificate: Certificate) -> Table:
+    table = _grid("left", "left")
+    for finding in certificate.findings[:MAX_FINDINGS]:
+        text = _text(f"{finding.place}: {finding.reason.rstrip('.')}. ") + _text(
+            finding.action, "italic"
+        )
+        table.add_row(_text(finding.severity, _COLOURS[finding.severity]), text)
+    if (more := len(certificate.findings) - MAX_FINDINGS) > 0:
+        table.add_row("", f"and {more:,} more in the report")
+    return table
+
+
+def print_certificate(certificate: Certificate) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    blocks = {title: _measurements(rows) for title, rows in sections(certificate).items()}
+    blocks["Requirements that do not gate this verdict"] = _checks(
+        [c for c in certificate.checks if not c.gating]
+    )
+    blocks["Checks"] = _checks([c for c in certificate.checks if c.gating])
+    blocks["Findings"] = _findings(certificate)
+    with console.capture() as captured:
+        for title, table in blocks.items():
+            if table.row_count:
+                console.print(_text(title, "bold underline"))
+                console.print(Padding(table, (0, 0, 1, 2), expand=False))
+        verdict = _text(
+            certificate.verdict.upper(), f"bold reverse {_COLOURS[certificate.verdict]}"
+        )
+        console.print(verdict, _text(certificate.summary, "bold"))
+    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    print(text.encode(console.encoding, "replace").decode(console.encoding))

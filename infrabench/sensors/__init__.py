@@ -1,0 +1,1 @@
+"""Passive readers, one file each."""

@@ -1,0 +1,71 @@
+"""A GPU's clock, power, temperature, link and Xids, recorded while a probe loads it."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import reduce
+from operator import or_
+
+from infrabench.core.errors import ProbeError
+from infrabench.core.records import Trace, Xid
+from infrabench.sensors.nvml import Card, XidListener
+
+POLL_SECONDS = 0.1
+MAX_POINTS = 1000  # a long task folds several polls into each point
+PIECE_SECONDS = 30  # what a cancelled task can lose
+
+Poll = dict[str, float | None]
+_FOLDS: dict[str, Callable[[list[float]], float]] = {
+    "clock": lambda values: round(statistics.fmean(values), -6),
+    "power": lambda values: round(statistics.fmean(values)),
+    "clock_events": lambda values: reduce(or_, map(int, values)),
+}
+
+
+def _fold(polls: list[Poll]) -> Poll:
+    known = {name: [v for poll in polls if (v := poll[name]) is not None] for name in polls[0]}
+    return {name: _FOLDS.get(name, max)(v) if v else None for name, v in known.items()}
+
+
+def _watch(
+    card: Card, point_seconds: float, stop: threading.Event, emit: Callable[[Trace | Xid], None]
+) -> None:
+    began = time.monotonic()
+    polls: list[Poll] = []
+    times: list[float] = []
+    points: list[Poll] = []
+    folded = sent = 0.0
+    with closing(XidListener(card)) as xids:
+        stopped = False
+        while not stopped:
+            stopped = stop.wait(POLL_SECONDS)
+            now = time.monotonic() - began
+            polls.append(card.load())
+            for code in set(iter(xids.poll, None)):
+                emit(Xid(code=code))
+            if stopped or now - folded >= point_seconds:
+                times.append(round(now, 2))
+                points.append(_fold(polls))
+                polls, folded = [], now
+            if points and (stopped or now - sent >= PIECE_SECONDS):
+                signals = {name: [point[name] for point in points] for name in points[0]}
+                emit(Trace(name="gpu", times=times, signals=signals))
+                times, points, sent = [], [], now
+    if card.errors:
+        raise ProbeError(f"NVML failed under load: {card.errors[0]}")
+
+
+@contextmanager
+def watching(uuid: str, longest: float, emit: Callable[[Trace | Xid], None]) -> Iterator[None]:
+    """Emit from another thread while the block runs, for at most `longest` seconds."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        watch = thread.submit(_watch, Card.by_uuid(uuid), longest / MAX_POINTS, stop, emit)
+        try:
+            yield
+        finally:
+            stop.set()
+        watch.result()

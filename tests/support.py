@@ -1,0 +1,84 @@
+"""What tests share: running the command, and building runs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from infrabench.agent.worker import run_task
+from infrabench.cli.config import Config, make_criteria
+from infrabench.collectors.coordinator import new_run
+from infrabench.core.inventory import Device
+from infrabench.core.plan import Task
+from infrabench.judge.verdict import judge
+from infrabench.probes.planning import make_plan
+
+TESTS = Path(__file__).parent
+FIXTURES = TESTS / "fixtures"
+SHARED = TESTS.parent.parent / "shared"
+COMMAND = [sys.executable, "-m", "infrabench"]
+
+
+def environment(*import_paths, **variables):
+    paths = [*map(str, import_paths), str(TESTS.parent), os.environ.get("PYTHONPATH", "")]
+    extra = {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | variables
+    return os.environ | {name: str(value) for name, value in extra.items()}
+
+
+def infrabench(*arguments, cwd=None, env=None, prefix=()):
+    done = subprocess.run(
+        [*prefix, *COMMAND, *map(str, arguments)],
+        cwd=cwd,
+        env=env or environment(),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def certified(*arguments, **how):
+    """The command's JSON, whose verdict is checked against its exit status."""
+    done = infrabench(*arguments, "--json", **how)
+    assert done.stdout, done.stderr
+    document = json.loads(done.stdout)
+    assert done.returncode == {"pass": 0, "fail": 1, "incomplete": 3}[document["verdict"]]
+    return document
+
+
+def reasons(document):
+    return "\n".join(finding["reason"] for finding in document["findings"])
+
+
+def metrics(document):
+    return {measurement["metric"] for measurement in document["measurements"]}
+
+
+def criteria(*profiles, **config):
+    return make_criteria(profiles, Config.parse(config))
+
+
+def judge_probe_here(probe, options, device_type):
+    """Run one probe inside this process, where a test can plant faults, and judge it."""
+    run = new_run(make_plan(["here"], "quick", {probe: options}, only=[probe]))
+    for step in run.plan.steps:
+        devices = [Device(name="node", kind="node")]
+        if step.probe == probe:
+            inventory = run.node("here")
+            inventory.runtime.gpus = inventory.runtime.gpus[: device_type == "cuda"]
+            inventory.host.accelerators = []
+            inventory.driver.gpus = inventory.driver.gpus[: device_type == "cuda"]
+            for gpu in inventory.driver.gpus:  # The job that it is busy with is this test.
+                gpu.processes, gpu.memory_used = [], 0
+            devices = step.waves(inventory)[0]
+        for device in devices:
+
+            def emit(event, step=step, device=device):
+                event.node, event.step, event.device = "here", step.probe, device.name
+                run.add(event)
+
+            task = Task(id="", probe=step.probe, options=step.options, device=device, deadline=60)
+            emit(run_task(task, emit))
+    return judge(run, criteria())
