@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from infrabench.agent.worker import run_task
 from infrabench.cli.config import Config, make_criteria
@@ -16,6 +19,7 @@ from infrabench.probes.planning import make_plan
 
 TESTS = Path(__file__).parent
 FIXTURES = TESTS / "fixtures"
+PLUGIN, RECORDED_NVML = TESTS / "fakes/plugin", TESTS / "fakes/recorded_nvml"
 SHARED = TESTS.parent.parent / "shared"
 COMMAND = [sys.executable, "-m", "infrabench"]
 
@@ -82,3 +86,35 @@ def judge_probe_here(probe, options, device_type):
             task = Task(id="", probe=step.probe, options=step.options, device=device, deadline=60)
             emit(run_task(task, emit))
     return judge(run, criteria())
+
+
+def small_storage(**more):
+    return {"size": "16MiB", "files": 256, "jobs": 4, "seconds": 0.1} | more
+
+
+def write_config(directory, **probes):
+    sections = (
+        f"[probes.{name}]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in options.items())
+        for name, options in probes.items()
+    )
+    path = directory / "config.toml"
+    path.write_text("\n".join(sections))
+    return path
+
+
+def wait_until(condition, seconds=60):
+    until = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < until, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def all_gone(processes):
+    def is_gone(process):
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return all(map(is_gone, processes))

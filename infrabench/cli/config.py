@@ -44,7 +44,7 @@ def _limit(name: str, value: object, source: str) -> Limit:
     with blaming(f"limits.{name}"):
         for key in sides.keys() - {"min", "max"} if sides else {""}:
             raise unknown("key", key, ("min", "max"))
-        bounds = {key: units.parse(text, metric.unit) for key, text in sides.items()}
+        bounds = {key: units.parse_limit(text, metric.unit) for key, text in sides.items()}
     return Limit(metric=name, source=source, **bounds)
 
 
@@ -65,7 +65,7 @@ class Demands(Settings):
         return {
             name: REQUIREMENTS[name].limit
             if value is True
-            else units.parse(value, REQUIREMENTS[name].unit)
+            else units.parse_limit(value, REQUIREMENTS[name].unit)
             for name, value in table.items()
         }
 

@@ -60,7 +60,7 @@ def _command_for(name: str) -> typer.Typer:
 
         settings = load_config(config)
         given = {option: value for option, value in flags.items() if value is not None}
-        overrides = {name: settings.probes.get(name, {}) | given}
+        overrides = settings.probes | {name: settings.probes.get(name, {}) | given}
         run = new_run(make_plan([this_node()], "quick", overrides, only=[name]))
         measure(run, make_criteria(profile or [], settings), out, as_json=json)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
-from pydantic import Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 
 from infrabench.core import units
 from infrabench.core.metrics import Dtype
@@ -47,6 +47,8 @@ def check_label(check: str) -> str:
 class Expected(Settings):
     """The inventory that was promised."""
 
+    model_config = ConfigDict(strict=True)
+
     nodes: PositiveInt | None = None
     gpus_per_node: int | None = Field(default=None, ge=0)
     gpu_model: str | None = None
@@ -54,7 +56,7 @@ class Expected(Settings):
     gpu_power_limit: Watts | None = None
     cores: PositiveInt | None = None
     host_memory: Bytes | None = None
-    burn_in: Seconds | None = None
+    burn_in: Seconds | None = Field(default=None, ge=60)
     bad_nodes_allowed: int = Field(default=0, ge=0)
 
 

@@ -29,10 +29,12 @@ def _split_commas(value: object) -> object:
 
 CommaSeparated = BeforeValidator(_split_commas)
 Seconds = Annotated[float, BeforeValidator(partial(units.parse, unit=units.SECONDS))]
-Bytes = Annotated[int, BeforeValidator(lambda text: round(units.parse(text, units.BYTES)))]
+Bytes = Annotated[int, BeforeValidator(lambda text: round(units.parse_limit(text, units.BYTES)))]
 Count = Annotated[int, BeforeValidator(lambda text: round(units.parse(text, units.COUNT)))]
-Flops = Annotated[float, BeforeValidator(partial(units.parse, unit=units.FLOPS))]
-Bandwidth = Annotated[float, BeforeValidator(partial(units.parse, unit=units.BYTES_PER_SECOND))]
+Flops = Annotated[float, BeforeValidator(partial(units.parse_limit, unit=units.FLOPS))]
+Bandwidth = Annotated[
+    float, BeforeValidator(partial(units.parse_limit, unit=units.BYTES_PER_SECOND))
+]
 Watts = Annotated[float, BeforeValidator(partial(units.parse, unit=units.WATTS))]
 
 

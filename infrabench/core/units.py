@@ -46,6 +46,7 @@ _ALSO_READ: dict[str, dict[str, float]] = {
     FILES_PER_SECOND_PER_PB: {FILES_PER_SECOND_PER_PB: 1, "million": 1e6, "M": 1e6},
     COUNT: {"k": 1e3, "M": 1e6, "million": 1e6, "B": 1e9, "billion": 1e9},
 }  # fmt: skip
+_LEAST_BARE = {FLOPS: 1e6, BYTES: 1e5, BYTES_PER_SECOND: 1e5, FILES_PER_SECOND_PER_PB: 1e3}
 _QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+)\s*(.*?)\s*")
 
 
@@ -66,6 +67,16 @@ def scale_for(value: float, unit: str) -> tuple[str, float]:
 def show(value: float, unit: str) -> str:
     symbol, factor = scale_for(value, unit)
     return f"{digits(value / factor)}{'' if symbol == '%' else ' '}{symbol}".strip()
+
+
+def parse_limit(text: object, unit: str) -> float:
+    """As `parse`, but a bare 48 for "48 GB/s" would pass anything, so it is refused."""
+    value = parse(text, unit)
+    if re.fullmatch(r"[\d.eE+\s]+", str(text)) and (
+        value >= 10 if unit == SECONDS else 0 < value < _LEAST_BARE.get(unit, 0)
+    ):
+        raise InputError(f"{text} would mean {show(value, unit)}; write its unit")
+    return value
 
 
 def parse(text: object, unit: str) -> float:

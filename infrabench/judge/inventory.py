@@ -32,7 +32,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         problems = list(_against_promise(inventory, expected))
         if run.plan.has(DEVICES) and inventory.host and inventory.driver and inventory.runtime:
             problems += _disagreements(inventory.host, inventory.driver, inventory.runtime)
-        elif run.plan.has(DEVICES) and inventory.host and not inventory.driver:
+        elif inventory.host and not inventory.driver:
             problems.append(("incomplete", "the GPU driver did not answer", "Reboot the node."))
         for severity, reason, action in problems:
             yield Finding(node=node, severity=severity, reason=reason, action=action)

@@ -1,0 +1,52 @@
+"""pynvml, answering from a recording of a real H100.
+
+NVML_CHANGES is a JSON object that replaces recorded answers; "hang" blocks the call forever.
+"""
+
+import json
+import os
+import sys
+import time
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import SimpleNamespace
+
+_here = Path(__file__).parent
+_real = PathFinder.find_spec("pynvml", [p for p in sys.path if Path(p) != _here])
+_real.loader.exec_module(sys.modules[__name__])
+_module = sys.modules[__name__]
+_answers = json.loads((_here.parents[1] / "fixtures/nvml-h100.json").read_text())
+_answers |= json.loads(os.environ.get("NVML_CHANGES", "{}"))
+
+
+def _replay(name, skip):
+    def call(*arguments):
+        key = " ".join([name, *(str(a) for a in arguments[skip:] if isinstance(a, int))])
+        answer = _answers.get(key, _answers.get(name))
+        if answer == "hang":
+            time.sleep(600)
+        if isinstance(answer, dict) and "error" in answer:
+            raise _module.NVMLError(answer["error"])
+        return SimpleNamespace(**answer) if isinstance(answer, dict) else answer
+
+    return call
+
+
+for _name in [name for name in dir(_module) if name.startswith("nvml") and name[4].isupper()]:
+    if not _name.endswith(("_t", "_v2", "_v3")) and type(getattr(_module, _name)) is type(_replay):
+        setattr(_module, _name, _replay(_name, skip=_name.startswith("nvmlDevice")))
+
+
+def nvmlErrorString(code):
+    return f"NVML error {code}"
+
+
+def nvmlDeviceGetFieldValues(handle, fields):
+    rows = (_answers["fields"][str(field)] for field in fields)
+    return [SimpleNamespace(nvmlReturn=r[0], value=SimpleNamespace(uiVal=r[2])) for r in rows]
+
+
+def nvmlEventSetWait_v2(events, timeout):
+    if _answers.get("xids"):
+        return SimpleNamespace(eventData=_answers["xids"].pop())
+    raise _module.NVMLError(_module.NVML_ERROR_TIMEOUT)
