@@ -23,13 +23,13 @@ class Requirement:
 REQUIREMENTS = {
     "peak_fp16": Requirement("Peak FP16 compute", units.FLOPS, "higher", 50e15),
     "token_latency": Requirement("Time per token", units.SECONDS, "lower", 0.1),
-    "card_throughput": Requirement("Throughput per card", units.TOKENS_PER_SECOND, "higher", 5),
+    "card_throughput": Requirement("Throughput per card", units.TOKENS_PER_SECOND, "higher", 5.0),
     "storage_read_bandwidth": Requirement("Storage read", units.BYTES_PER_SECOND, "higher", 1e12),
     "storage_write_bandwidth": Requirement("Storage write", units.BYTES_PER_SECOND, "higher", 1e12),
     "small_file_iops_per_pb": Requirement(
         "Small-file reads", units.FILES_PER_SECOND_PER_PB, "higher", 10e6
     ),
-    "fault_tolerance": Requirement("Training survives faults", units.COUNT, "higher", 1),
+    "fault_tolerance": Requirement("Training survives faults", units.COUNT, "higher", 1.0),
 }
 HEALTH_CHECKS = {
     "coverage": "Every planned test ran",

@@ -1,0 +1,89 @@
+"""Certificates as text, JUnit and a page in a real browser, and read back from disk."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from docs.make_metrics import metric_page
+from infrabench.cli.deliver import as_document
+from infrabench.core.certificate import parse_certificate
+from infrabench.core.errors import InputError
+from infrabench.judge.verdict import judge
+from infrabench.report.html import render_html
+from infrabench.report.junit import render_junit
+from infrabench.report.terminal import print_certificate
+from tests.fleet import Node, healthy_run, reading, run_on
+from tests.support import TESTS, criteria
+
+HOSTILE = '<img src=x onerror="document.title=1">[/red]\x1b[2J&'
+
+
+@pytest.fixture
+def failed():
+    run = run_on(Node("n1", model=HOSTILE))
+    reading(run, "transfer.h2d").value = 13.4e9
+    return judge(run, criteria("resilience"))
+
+
+def test_terminal_ends_with_the_finding_and_the_verdict(failed, capsys):
+    print_certificate(failed)
+    text = capsys.readouterr().out
+    assert text.splitlines()[-1].startswith("FAIL n1 (8 × <img")
+    assert "n1 gpu3: host to device 13.4 GB/s" in text.partition("Findings")[2]
+    assert "\x1b" not in text
+
+
+def test_junit_tells_failed_from_incomplete_from_not_gating(failed):
+    suite = ElementTree.fromstring(render_junit(failed)).find("testsuite")
+    tags = {case.get("name"): case[0].tag for case in suite}
+    assert (tags["performance"], tags["fault_tolerance"]) == ("failure", "error")
+    assert (tags["arithmetic"], tags["peak_fp16"]) == ("system-out", "skipped")
+    assert (suite.get("failures"), suite.get("errors")) == ("1", "1")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_page_is_self_contained_and_keeps_text_as_text(failed, tmp_path):
+    (page := tmp_path / "report.html").write_text(render_html(failed))
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (not os.geteuid())
+    command = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}"]
+    dom = subprocess.check_output([*command, page.as_uri()], text=True, stderr=subprocess.DEVNULL)
+    assert "<title>FAIL: infrabench certificate" in dom
+    assert not re.search(r"<(img|script|link)\b|href=|url\(", dom)
+    assert "&lt;img src=x" in dom
+    assert dom.count("<polyline") == 4 * 8
+    assert re.search(r'class="bad"><td class="what">host to device', dom)
+
+
+DOCUMENT = as_document(judge(healthy_run(gpus=1), criteria("standard"))).decode()
+
+
+def test_certificate_reads_back_whole():
+    assert as_document(parse_certificate(DOCUMENT)).decode() == DOCUMENT
+
+
+def test_newer_certificate_is_refused():
+    with pytest.raises(InputError, match="newer"):
+        parse_certificate(json.dumps(json.loads(DOCUMENT) | {"schema": 99}))
+
+
+@given(st.integers(0, len(DOCUMENT) - 3))
+def test_truncated_certificate_is_refused(length):
+    with pytest.raises(InputError, match="not a whole"):
+        parse_certificate(DOCUMENT[:length])
+
+
+def test_verdict_edited_into_a_certificate_does_not_survive_judging():
+    forged = parse_certificate(DOCUMENT.replace('"fail"', '"pass"'))
+    assert (forged.verdict, judge(forged, forged.criteria).verdict) == ("pass", "fail")
+
+
+def test_metric_page_matches_the_catalog():
+    assert (TESTS.parent / "docs/metrics.md").read_text() == metric_page(), "run `make docs`"
