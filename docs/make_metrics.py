@@ -1,24 +1,25 @@
 """Prints docs/metrics.md from the metric catalog."""
 
-import re
-
-from infrabench.core.metrics import CATALOG, DTYPES
+from infrabench.core.metrics import CATALOG, DTYPES, STATISTICS
 
 HEAD = f"""# Metrics
 
 Generated from `infrabench/core/metrics.py` by `make docs`. Values are in base units.
-`<dtype>` is one of {", ".join(DTYPES)}.
+`<dtype>` is one of {", ".join(DTYPES)}, and `<statistic>` one of {", ".join(STATISTICS)}.
 
 | Metric | Unit | Better | Meaning |
 |---|---|---|---|
 """
+PLACEHOLDERS = dict.fromkeys(DTYPES, "<dtype>") | dict.fromkeys(STATISTICS, "<statistic>")
+
+
+def family(name):
+    return ".".join(PLACEHOLDERS.get(part, part) for part in name.split("."))
 
 
 def metric_page():
-    any_dtype = re.compile("|".join(DTYPES))
     rows = (
-        f"| `{any_dtype.sub('<dtype>', m.name)}` | {m.unit} | {m.better} | {m.meaning} |\n"
-        for m in CATALOG.values()
+        f"| `{family(m.name)}` | {m.unit} | {m.better} | {m.meaning} |\n" for m in CATALOG.values()
     )
     return HEAD + "".join(dict.fromkeys(rows))
 

@@ -2,12 +2,17 @@
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import time
+import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import pytest
 
 from infrabench.agent.worker import run_task
 from infrabench.cli.config import Config, make_criteria
@@ -86,6 +91,41 @@ def judge_probe_here(probe, options, device_type):
             task = Task(id="", probe=step.probe, options=step.options, device=device, deadline=60)
             emit(run_task(task, emit))
     return judge(run, criteria())
+
+
+def need(*programs):
+    """Skip where a program is missing, except in CI, which installs them all."""
+    if missing := [program for program in programs if not shutil.which(program)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {', '.join(missing)}")
+
+
+@contextmanager
+def running(*command, **how):
+    with subprocess.Popen([str(part) for part in command], **how) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def paced_server(*flags, prefix=()):
+    """The URL of a server whose timing is known."""
+    command = *prefix, sys.executable, TESTS / "paced_server.py", "--port=0", *flags
+    with running(*command, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().split()[-1]
+
+
+def fetch_json(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        url, timeout=10
+    ) as reply:
+        return json.load(reply)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def small_storage(**more):

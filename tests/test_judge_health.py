@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from infrabench.core.accelerators import accelerator, accelerators
 from infrabench.core.inventory import Driver, Runtime
-from infrabench.core.metrics import GEMM_BURST
-from infrabench.core.records import Xid
+from infrabench.core.metrics import FAILED_SHARE, GEMM_BURST, REQUESTS, SERVED
+from infrabench.core.records import Outcome, Xid
 from infrabench.judge.verdict import judge
+from infrabench.probes.planning import make_step
 from tests.fleet import H100, Node, healthy_run, reading, run_on, trace
 from tests.support import criteria
 
@@ -252,3 +253,22 @@ def test_models_are_matched_by_their_exact_name():
     assert accelerator("NVIDIA H200").tflops["fp16"] == 989.4
     assert not accelerator("NVIDIA H100XM-1-10C").tflops
     assert all(0 < model.floor_share("burst") < 0.7 for model in accelerators().values())
+
+
+@pytest.mark.parametrize(("local", "verdict"), [(True, "pass"), (False, "incomplete")])
+def test_gpus_that_serve_the_endpoint_get_passive_checks_only(local, verdict):
+    driver = Node("n1").driver()
+    driver.gpus[3].processes = [4242]
+    run = node_where(driver=driver)
+    run.plan.steps.append(make_step("serve", "quick", {"serve": {"endpoint": "localhost"}}))
+    for event in (
+        REQUESTS.reading(5, local=local, concurrency=1),
+        FAILED_SHARE.reading(0),
+        SERVED["tpot", "mean"].reading(0.02),
+        Outcome(status="done"),
+    ):
+        event.node, event.device, event.step = "n1", "node", "serve"
+        run.add(event)
+    expect(run, verdict, "n1 gpu3: passive checks only" if local else "n1 gpu3: not tested")
+    run.node("n1").driver_after.gpus[3].uncorrected_errors = 1
+    expect(run, "fail", "n1 gpu3: 1 uncorrectable")

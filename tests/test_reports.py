@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
@@ -20,7 +19,7 @@ from infrabench.report.html import render_html
 from infrabench.report.junit import render_junit
 from infrabench.report.terminal import print_certificate
 from tests.fleet import Node, healthy_run, reading, run_on
-from tests.support import TESTS, criteria
+from tests.support import TESTS, criteria, need
 
 HOSTILE = '<img src=x onerror="document.title=1">[/red]\x1b[2J&'
 
@@ -48,8 +47,8 @@ def test_junit_tells_failed_from_incomplete_from_not_gating(failed):
     assert (suite.get("failures"), suite.get("errors")) == ("1", "1")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_page_is_self_contained_and_keeps_text_as_text(failed, tmp_path):
+    need("chromium")
     (page := tmp_path / "report.html").write_text(render_html(failed))
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (not os.geteuid())

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -18,6 +17,7 @@ from tests.support import (
     environment,
     infrabench,
     metrics,
+    need,
     reasons,
     small_storage,
 )
@@ -41,8 +41,8 @@ def test_awkward_path_is_tested_and_its_files_are_untouched(tmp_path):
     assert (directory / "stream0").read_text() == "precious"
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_each_small_file_read_is_one_open_and_one_read(tmp_path):
+    need("strace")
     log = tmp_path / "trace"
     strace = ["strace", "-f", "-s0", "-e", "trace=openat,pread64", "-o", log]
     certified("probe", "storage", "--path", tmp_path, *SMALL, "--seconds=1", prefix=strace)

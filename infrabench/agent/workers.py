@@ -105,13 +105,15 @@ class Workers:
     async def run(self, task: Task, emit: Callable[[Event], None]) -> None:
         """Ends by emitting an outcome, whatever happens, also when cancelled."""
         key, began = task.device.uuid, time.monotonic()
-        worker, outcome = None, Outcome(status="cancelled")
+        worker, reading, outcome = None, None, Outcome(status="cancelled")
         try:
             async with asyncio.timeout(task.deadline):
                 if key in self._stuck and self._stuck[key].alive:
                     raise OSError("an earlier probe is still stuck in the kernel")
                 worker = await self._take(task)
-                outcome = await worker.run(task, emit)
+                # Shielded, so that what a probe reports as it is stopped is kept.
+                reading = asyncio.create_task(worker.run(task, emit))
+                outcome = await asyncio.shield(reading)
         except TimeoutError:
             outcome = Outcome(status="timeout", reason=f"no end in {show(task.deadline, SECONDS)}")
         except (OSError, ValueError) as error:
@@ -123,6 +125,9 @@ class Workers:
             elif worker:  # After a failure its CUDA context may be unusable.
                 self._stuck[key] = worker
                 await worker.stop(HUNG_GRACE if outcome.status == "timeout" else CLEAN_UP_GRACE)
+            if reading:
+                await asyncio.wait([reading], timeout=0.5)
+                reading.cancel()
             emit(outcome)
 
     async def _take(self, task: Task) -> Worker:

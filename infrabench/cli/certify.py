@@ -39,6 +39,20 @@ def certify(
         Path | None,
         typer.Option(metavar="DIR", help="Test storage under this directory, not the current one."),
     ] = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Take token latency from this OpenAI-compatible server."),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its model, if it serves several.")
+    ] = None,
+    model_parameters: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="That model's size, such as 70B.")
+    ] = None,
+    cards: Annotated[
+        int | None,
+        typer.Option(help="The accelerators behind it; adds a sweep for throughput per card."),
+    ] = None,
     config: ConfigFile = None,
     out: Annotated[
         Path | None,
@@ -47,7 +61,7 @@ def certify(
     json: Json = False,
 ) -> None:
     """Measure this machine and judge it."""
-    from infrabench.cli.config import load_config, make_criteria
+    from infrabench.cli.config import load_config, make_criteria, probe_options
     from infrabench.cli.measure import measure, this_node
     from infrabench.collectors.coordinator import new_run
     from infrabench.core.plan import Level
@@ -56,11 +70,16 @@ def certify(
     settings = load_config(config)
     criteria = make_criteria(profile or [], settings)
     chosen: Level = level.value if level else settings.level or "quick"
-    overrides = {name: dict(options) for name, options in settings.probes.items()}
+    serve = {"endpoint": endpoint, "model": model, "model_parameters": model_parameters}
+    flags: dict[str, dict[str, object]] = {
+        "burn": {"duration": duration},
+        "storage": {"path": storage},
+        "serve": {**serve, "cards": cards},
+    }
+    overrides = probe_options(settings, criteria, flags)
+    if "cards" in (served := overrides.get("serve", {})) and "rate" not in served:
+        served.setdefault("sweep", True)
     if chosen == "burn-in" and settings.expect.burn_in:
         overrides.setdefault("burn", {}).setdefault("duration", settings.expect.burn_in)
-    for probe, option, value in (("burn", "duration", duration), ("storage", "path", storage)):
-        if value is not None:
-            overrides.setdefault(probe, {})[option] = value
     run = new_run(make_plan([this_node()], chosen, overrides, names(only), names(skip)))
     measure(run, criteria, out or RESULTS / run.id, as_json=json)

@@ -172,3 +172,16 @@ def with_profiles(stored: Criteria, profiles: Sequence[str]) -> Criteria:
     criteria.declared = stored.declared
     criteria.limits += [limit for limit in stored.limits if limit.source == CONFIG]
     return criteria
+
+
+def probe_options(
+    config: Config, criteria: Criteria, flags: Mapping[str, Mapping[str, object]]
+) -> dict[str, dict[str, object]]:
+    """The config's options under the flags'. A flag that is None was not given."""
+    options = {name: dict(section) for name, section in config.probes.items()}
+    for name, section in flags.items():
+        if given := {key: value for key, value in section.items() if value is not None}:
+            options[name] = options.get(name, {}) | given
+    if "serve" in options and "token_latency" in criteria.required:
+        options["serve"].setdefault("tpot_limit", criteria.required["token_latency"])
+    return options

@@ -9,9 +9,9 @@ from infrabench.cli.deliver import deliver, prepare
 from infrabench.cli.embedded import run_here
 from infrabench.cli.progress import Progress
 from infrabench.core.criteria import Criteria
-from infrabench.core.errors import InputError
 from infrabench.core.run import Run
 from infrabench.judge.verdict import judge
+from infrabench.probes.registry import load_probe
 
 
 def this_node() -> str:
@@ -20,10 +20,12 @@ def this_node() -> str:
 
 def measure(run: Run, criteria: Criteria, out: Path | None, *, as_json: bool) -> NoReturn:
     for step in run.plan.steps:
-        path = step.options.get("path") if step.probe == "storage" else None
-        if path and not os.path.isdir(path):
-            raise InputError(f"{path} is not a directory; storage is tested only inside one")
+        load_probe(step.probe).options.parse(step.options).check_files()
     prepare(out)
+    for step in run.plan.steps:
+        if out and step.probe == "serve" and not step.options["records"]:
+            (out / "requests.jsonl").unlink(missing_ok=True)
+            step.options["records"] = str(out.absolute() / "requests.jsonl")
     with Progress(run) as progress:
         run_here(run, out and out / "runs.db", progress.begin)
     deliver(judge(run, criteria), out, as_json=as_json)

@@ -32,7 +32,8 @@ def _flag(name: str, field: "FieldInfo") -> inspect.Parameter:
     default = (
         ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     )
-    help = f"{field.description} [default: {default}]" if default else field.description
+    has_default = default and not field.is_required()
+    help = f"{field.description} [default: {default}]" if has_default else field.description
     flag = f"--{name.replace('_', '-')}"
     annotation: Any = Annotated[str | None, typer.Option(flag, help=help, metavar="VALUE")]
     if field.annotation is bool:
@@ -53,16 +54,16 @@ def _command_for(name: str) -> typer.Typer:
         json: Json = False,
         **flags: object,
     ) -> None:
-        from infrabench.cli.config import load_config, make_criteria
+        from infrabench.cli.config import load_config, make_criteria, probe_options
         from infrabench.cli.measure import measure, this_node
         from infrabench.collectors.coordinator import new_run
         from infrabench.probes.planning import make_plan
 
         settings = load_config(config)
-        given = {option: value for option, value in flags.items() if value is not None}
-        overrides = settings.probes | {name: settings.probes.get(name, {}) | given}
+        criteria = make_criteria(profile or [], settings)
+        overrides = probe_options(settings, criteria, {name: flags})
         run = new_run(make_plan([this_node()], "quick", overrides, only=[name]))
-        measure(run, make_criteria(profile or [], settings), out, as_json=json)
+        measure(run, criteria, out, as_json=json)
 
     found = load_probe(name)
     fields = sorted(found.options.model_fields.items(), key=lambda field: field[0] == "timeout")

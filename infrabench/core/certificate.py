@@ -48,6 +48,10 @@ class Finding(Record, kw_only=True):
     def place(self) -> str:
         return " ".join(part for part in (self.node, self.device) if part) or "cluster"
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.place}: {self.reason}{'' if self.reason.endswith(('.', '?')) else '.'}"
+
 
 class Reference(Record, kw_only=True):
     """The bounds that one model's readings of one metric were held to."""

@@ -32,11 +32,11 @@ REQUIREMENTS = {
     "fault_tolerance": Requirement("Training survives faults", units.COUNT, "higher", 1.0),
 }
 HEALTH_CHECKS = {
-    "coverage": "Every planned test ran",
+    "coverage": "Test coverage",
     "inventory": "Inventory",
-    "arithmetic": "Right arithmetic",
-    "hardware": "No hardware faults",
-    "performance": "Speed of each device",
+    "arithmetic": "Arithmetic",
+    "hardware": "Hardware health",
+    "performance": "Performance",
 }
 
 

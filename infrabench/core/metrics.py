@@ -112,6 +112,37 @@ SMALL_FILE_READ = declare("storage.small_file_read", units.FILES_PER_SECOND, "hi
                           "small-file reads", "Random open, read and close of 32,768-byte files.")
 STORAGE_CAPACITY = declare("storage.capacity", units.BYTES, "neither", "storage capacity",
                            "The size that df gives, or as declared.")
+_SERVED_TIMES = {
+    "ttft": ("first token", "From a request's start to its first output."),
+    "tpot": ("time per token", "Of each reply, after its first delivery."),
+    "gap": ("gap between chunks", "Between successive pieces of output, pooled."),
+    "latency": ("whole reply", "From a request's start to its last token."),
+}
+STATISTICS = ("mean", "p50", "p90", "p95", "p99")
+SERVED = {
+    (name, statistic): declare(f"serve.{name}.{statistic}", units.SECONDS, "lower",
+                               f"{label}, {statistic.replace('p', 'P')}", meaning)
+    for name, (label, meaning) in _SERVED_TIMES.items() for statistic in STATISTICS
+}
+OUTPUT_THROUGHPUT = declare("serve.output_throughput", units.TOKENS_PER_SECOND, "higher",
+                            "generated tokens", "Of all successful replies, over the load's time.")
+TOTAL_THROUGHPUT = declare("serve.total_throughput", units.TOKENS_PER_SECOND, "higher",
+                           "input and generated tokens", "The same, with the prompts' tokens.")
+STREAM_RATE = declare("serve.stream_rate", units.TOKENS_PER_SECOND, "higher",
+                      "tokens of one stream", "Mean of a reply's tokens over its whole latency.")
+GOODPUT = declare("serve.goodput", units.REQUESTS_PER_SECOND, "higher", "goodput",
+                  "Requests that succeeded within the latency limits.")
+REQUESTS = declare("serve.requests", units.COUNT, "neither", "requests",
+                   "Sent, warm-up aside. Its details describe the load.")
+FAILED_SHARE = declare("serve.failed", units.RATIO, "lower", "failed requests",
+                       "Refused, cut, stalled, empty or ended by an error.")
+ERRORS = declare("serve.errors", units.COUNT, "lower", "errors", "Failed requests of one kind.")
+STREAMS = declare("serve.streams", units.COUNT, "neither", "streams held",
+                  "The most requests that were really open at once.")
+CLIENT_LAG = declare("serve.client_lag", units.SECONDS, "lower", "client's own lag",
+                     "Mean time that an arriving byte or a due request waited for the client.")
+HIGHEST_LOAD = declare("serve.highest_concurrency", units.COUNT, "higher",
+                       "highest load within the limit", "Of those that a sweep tried.")
 # fmt: on
 
 # Signals of the traces "gpu" (from NVML) and "burn".

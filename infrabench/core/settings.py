@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -28,6 +29,7 @@ def _split_commas(value: object) -> object:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Seconds = Annotated[float, BeforeValidator(partial(units.parse, unit=units.SECONDS))]
 Bytes = Annotated[int, BeforeValidator(lambda text: round(units.parse_limit(text, units.BYTES)))]
 Count = Annotated[int, BeforeValidator(lambda text: round(units.parse(text, units.COUNT)))]
@@ -55,7 +57,12 @@ class Settings(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             problems = (
-                (".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, "))
+                (
+                    ".".join(map(str, e["loc"])),
+                    e["msg"]
+                    .removeprefix("Value error, ")
+                    .replace("Field required", "this is required"),
+                )
                 for e in error.errors()
             )
             text = "; ".join(f"{key}: {problem}" if key else problem for key, problem in problems)

@@ -6,8 +6,9 @@ from infrabench.core.certificate import Finding
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import BURN_SECONDS
 from infrabench.core.plan import Scope, Step
-from infrabench.core.records import Outcome
+from infrabench.core.records import Measurement, Outcome, Unsupported
 from infrabench.core.units import SECONDS, show
+from infrabench.judge import serving
 from infrabench.judge.evidence import Evidence
 
 _ENDINGS = {
@@ -25,8 +26,12 @@ _ENDINGS = {
 def findings(evidence: Evidence) -> Iterator[Finding]:
     run = evidence.run
     outcomes = {(o.node, o.device, o.step): o for o in run.outcomes}
-    reported = {(r.node, r.device, r.step, r.metric) for r in run.measurements}
-    reported |= {(r.node, r.device, r.step, r.metric) for r in run.unsupported}
+    answers: list[Measurement | Unsupported] = [*run.measurements, *run.unsupported]
+    reported = {
+        (r.node, name, r.step, r.metric)
+        for r in answers
+        for name in (r.device, "node")  # A node's task names the parts that it measured.
+    }
     heard = {outcome.node for outcome in run.outcomes} | run.inventory.keys()
     for node in run.plan.nodes:
         if node not in heard:
@@ -49,10 +54,19 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             reason = "no device was tested, as torch did not list them"
             yield _gap(node, None, reason, "Check that torch imports on this node.")
         for gpu in inventory.gpus():
-            if gpu.off_limits:
+            if gpu.off_limits.startswith("busy") and evidence.serves_the_endpoint(node):
+                yield Finding(
+                    node=node,
+                    device=gpu.name,
+                    severity="warn",
+                    reason="passive checks only: it is busy on the node that serves the endpoint",
+                    action="Stop the server and run again to test it under load.",
+                )
+            elif gpu.off_limits:
                 action = "Run again when the GPU is whole and idle."
                 yield _gap(node, gpu.name, f"not tested: {gpu.off_limits}", action)
     yield from _short_burns(evidence)
+    yield from serving.gaps(evidence)
 
 
 def _gap(node: str, device: str | None, reason: str, action: str) -> Finding:
@@ -69,9 +83,8 @@ def _ended_badly(outcome: Outcome) -> Finding:
 def _unreported(
     node: str, device: Device, step: Step, reported: set[tuple[str, str, str, str]]
 ) -> Iterator[Finding]:
-    names = [device.name, "storage", *(member.name for member in device.members)]
     for metric in step.expects.get(device.kind, ()):
-        if not any((node, name, step.probe, metric) in reported for name in names):
+        if (node, device.name, step.probe, metric) not in reported:
             reason = f"{step.probe} ended without reporting {metric}"
             finding = _gap(node, device.name, reason, "Run again; if it repeats, it is a bug.")
             finding.metric = metric

@@ -8,6 +8,7 @@ from infrabench.core.criteria import Criteria
 from infrabench.core.inventory import Device
 from infrabench.core.records import Measurement, Trace
 from infrabench.core.run import Run
+from infrabench.core.served import ServedLoad, served_loads
 
 Place = tuple[str, str]  # node and device
 
@@ -34,6 +35,13 @@ class Evidence:
         if gpu := self.gpus.get((reading.node, reading.device)):
             return gpu.model
         return self.run.node(reading.node).cpu().model if reading.device == "cpu" else ""
+
+    @cached_property
+    def loads(self) -> list[ServedLoad]:
+        return served_loads(self.run.measurements) if self.run.plan.has("serve") else []
+
+    def serves_the_endpoint(self, node: str) -> bool:
+        return any(x.requests.node == node and x.requests.detail("local") for x in self.loads)
 
     @cached_property
     def traces(self) -> dict[Place, list[Trace]]:

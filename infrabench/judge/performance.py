@@ -8,7 +8,7 @@ from infrabench.core.criteria import Limit
 from infrabench.core.metrics import GEMM_BURST, MEMORY_COPY, STORAGE_READ, label_of
 from infrabench.core.records import Measurement
 from infrabench.core.units import show
-from infrabench.judge import peers
+from infrabench.judge import peers, serving
 from infrabench.judge.bounds import Bounds, Card, bounds_for
 from infrabench.judge.evidence import Evidence, Place, finding_on
 
@@ -51,6 +51,7 @@ def findings(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> Iter
                 yield finding
     yield from (f for f in peers.findings(evidence) if (f.node, f.device, f.metric) not in slow)
     yield from _unreferenced(evidence, bounds)
+    yield from serving.failures(evidence)
     for limit in evidence.criteria.limits:
         yield from _against_limit(evidence, limit)
     for reading in evidence.readings(STORAGE_READ.name):

@@ -59,13 +59,14 @@ def _clean_checks(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) ->
     read = sum(len(each.driver.gpus) for each in run.inventory.values() if each.driver)
     held = sum(r.metric in bounds.get((r.node, r.device), ()) for r in run.measurements)
     held += sum(len(evidence.readings(limit.metric)) for limit in evidence.criteria.limits)
+    held += len(evidence.loads[:1])  # its failed requests
     computed = any(metric.startswith(_SELF_CHECKING) for metric in evidence.metrics)
     rows = {
-        "coverage": (True, f"{len(run.outcomes)} tasks finished", ""),
+        "coverage": (True, "every planned test ran", ""),
         "inventory": (run.plan.has(DEVICES), _hardware(evidence), "GPUs were not counted"),
         "arithmetic": (computed, "every checked result was right", "nothing was computed"),
-        "hardware": (read, f"none reported for {read} GPU(s)", "no GPU driver to ask"),
-        "performance": (held, f"{held} readings within their bounds", "no floor applies"),
+        "hardware": (read, f"no fault reported for {read:,} GPU(s)", "no GPU driver to ask"),
+        "performance": (held, f"{held:,} reading(s) within bounds", "no floor applies"),
     }
     return {
         name: Check(
@@ -107,5 +108,5 @@ def _summary(evidence: Evidence, verdict: Verdict, checks: list[Check], excused:
         text += f" {len(excused)} bad node(s) are within the allowance."
     if verdict != "pass":
         blocking = [check_label(c.id) for c in checks if c.gating and c.status == verdict]
-        text += f" {'Failed' if verdict == 'fail' else 'Not shown'}: {'; '.join(blocking)}."
+        text += f" {'Failed' if verdict == 'fail' else 'Unsettled'}: {'; '.join(blocking)}."
     return text

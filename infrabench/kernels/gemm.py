@@ -13,7 +13,7 @@ from infrabench.kernels.timing import time_briefly
 
 # Rest between GPU samples, which keeps a burst clear of the power cap.
 BURST_REST = 0.01
-_LONGEST_PRODUCT = {"cuda": 0.006, "cpu": 0.18}
+_LONGEST_PRODUCT = {"cuda": 0.006, "cpu": 0.35}
 _TORCH_TYPES = {
     "fp16": torch.float16,
     "bf16": torch.bfloat16,

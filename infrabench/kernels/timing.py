@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -36,29 +36,32 @@ def time_calls(work: Work, device: torch.device, calls: int, *, primed: bool = F
     return float(start.elapsed_time(end)) / 1e3 / calls
 
 
-def _warm_sampler(work: Work, device: torch.device, rest: float) -> Callable[[], float]:
+def _samples(work: Work, device: torch.device, rest: float) -> Iterator[float]:
+    """Warms up first. Short work is repeated within a sample."""
     work()
-    calls = math.ceil(_SAMPLE_SECONDS[device.type] / time_calls(work, device, 1, primed=True))
-
-    def sample() -> float:
+    once = time_calls(work, device, 1, primed=True)
+    calls = math.ceil(_SAMPLE_SECONDS[device.type] / once)
+    if calls == 1 and not rest:
+        yield once
+    while True:
         time.sleep(rest)
-        return time_calls(work, device, calls, primed=True)
-
-    return sample
+        yield time_calls(work, device, calls, primed=True)
 
 
 def time_briefly(work: Work, device: torch.device, rest: float = 0.0) -> float:
     """Good enough to choose between candidates, but not to report."""
-    sample = _warm_sampler(work, device, rest)
-    return min(sample(), sample())
+    source = _samples(work, device, rest)
+    return min(next(source), next(source))
 
 
 def time_until_stable(work: Work, device: torch.device, cap: float, rest: float = 0.0) -> Timing:
     """Warm up, then sample until the median is stable or `cap` seconds have passed."""
-    sample = _warm_sampler(work, device, rest)
-    began, samples = time.perf_counter(), [sample(), sample()]
+    source = _samples(work, device, rest)
+    samples = [next(source)]
+    began = time.perf_counter()
+    samples.append(next(source))
     while True:
-        samples.append(sample())
+        samples.append(next(source))
         timing, spent = Timing.median(samples), time.perf_counter() - began
         error = (timing.spread or 0) / math.sqrt(len(samples))
         enough = len(samples) >= MIN_SAMPLES and spent >= cap * _LEAST_SHARE_OF_CAP[device.type]

@@ -26,6 +26,9 @@ class ProbeOptions(Settings):
         """What a task must report, or declare unsupported, for the run to be complete."""
         return self.metrics
 
+    def check_files(self) -> None:
+        """Raise InputError if a path that the options name is unusable on this machine."""
+
     def deadline(self) -> float:
         """The time allowed where `timeout` is not set."""
         return 180

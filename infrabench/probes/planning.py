@@ -7,7 +7,7 @@ from infrabench.core.errors import InputError
 from infrabench.core.inventory import DeviceKind
 from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, Level, Plan, Scope, Step
 from infrabench.core.settings import blaming
-from infrabench.probes.registry import READERS, load_probe, probe_names
+from infrabench.probes.registry import BUILT_IN, READERS, load_probe, probe_names
 
 Overrides = Mapping[str, Mapping[str, object]]
 
@@ -38,10 +38,14 @@ def make_plan(
         make_step(name, level, overrides)
     if needed := set(skip) & set(READERS):
         raise InputError(f"{needed.pop()} cannot be skipped")
-    if only:
+    if set(only) <= set(BUILT_IN) and only:  # Looking for other packages' probes takes time.
+        chosen = [name for name in BUILT_IN if name in only]
+    elif only:
         chosen = [name for name in probe_names() if name in only]
-    else:
-        chosen = [name for name in probe_names() if level in load_probe(name).options.levels]
+    else:  # A probe that belongs to no level runs once it is given options.
+        chosen = [
+            n for n in probe_names() if level in load_probe(n).options.levels or n in overrides
+        ]
     steps = [make_step(name, level, overrides) for name in chosen if name not in skip]
     if not steps and not set(only) & set(READERS):
         raise InputError("--only and --skip leave no probe to run")

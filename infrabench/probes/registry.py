@@ -24,6 +24,7 @@ BUILT_IN = (
     "integrity",
     "burn",
     "storage",
+    "serve",
 )
 READERS = (INVENTORY, DEVICES, HEALTH)
 

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from infrabench.core.errors import ProbeError
+from infrabench.core.errors import InputError, ProbeError
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import SMALL_FILE_READ, STORAGE_CAPACITY, STORAGE_READ, STORAGE_WRITE
 from infrabench.core.plan import Scope
 from infrabench.core.records import Detail, Measurement
-from infrabench.core.settings import Bytes, Seconds
+from infrabench.core.settings import AbsolutePath, Bytes, Seconds
 from infrabench.core.units import BYTES, show
 from infrabench.probes.base import ProbeOptions, beyond_quick
 from infrabench.probes.fio import FioResult, run_fio
@@ -29,17 +29,18 @@ class Options(ProbeOptions):
     metrics = (STORAGE_WRITE, STORAGE_READ, SMALL_FILE_READ, STORAGE_CAPACITY)
     levels = beyond_quick(size=16 * 2**30, files=65_536, seconds=12)
 
-    path: Path | None = Field(None, description="Directory to test; by default the current one.")
+    path: AbsolutePath | None = Field(
+        None, description="Directory to test; by default the current one."
+    )
     size: Bytes = Field(2**30, ge=LEAST_BYTES, description="Sequential data, if there is room.")
     files: int = Field(4096, ge=LEAST_FILES, description="Small files, if there is room.")
     jobs: int = Field(32, ge=1, le=LEAST_FILES, description="Readers of small files.")
     seconds: Seconds = Field(1, ge=0.1, le=86400, description="Time for each read test.")
     capacity: Bytes | None = Field(None, gt=0, description="Usable capacity, if df misstates it.")
 
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: Path | None) -> Path | None:
-        return path and path.expanduser().absolute()
+    def check_files(self) -> None:
+        if self.path and not os.path.isdir(self.path):
+            raise InputError(f"{self.path} is not a directory; storage is tested only inside one")
 
     def deadline(self) -> float:
         """Enough for a disk that writes 10 MB or 100 files a second."""
@@ -51,8 +52,7 @@ def run(device: Device, options: Options) -> Iterator[Measurement]:
     from infrabench.sensors.host import mount_of
 
     parent = options.path or Path.cwd()
-    if not parent.is_dir():
-        raise ProbeError(f"{parent} is not a directory")
+    options.check_files()
     mount, file_system = mount_of(parent)
     about: dict[str, Detail] = {
         "device": "storage",

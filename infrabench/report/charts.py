@@ -39,16 +39,19 @@ class Chart:
     x: Axis
     y: Axis
     lines: dict[str, str]  # name, and the points of an SVG polyline
+    marked: bool  # whether each point gets a dot
 
 
-def line_chart(title: str, series: dict[str, Points], x_unit: str, y_unit: str) -> Chart:
+def line_chart(
+    title: str, series: dict[str, Points], x_unit: str, y_unit: str, *, marked: bool = False
+) -> Chart:
     x = Axis.covering((x for points in series.values() for x, _ in points), x_unit)
     y = Axis.covering((y for points in series.values() for _, y in points), y_unit)
     lines = {
         name: " ".join(f"{a / x.top * WIDTH:.1f},{(1 - b / y.top) * HEIGHT:.1f}" for a, b in points)
         for name, points in series.items()
     }
-    return Chart(title, x, y, lines)
+    return Chart(title, x, y, lines, marked)
 
 
 def burn_charts(certificate: Certificate) -> Iterator[Chart]:

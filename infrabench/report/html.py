@@ -7,6 +7,7 @@ from infrabench.core.certificate import Certificate
 from infrabench.core.criteria import check_label
 from infrabench.report import charts
 from infrabench.report.rows import sections
+from infrabench.report.served import served_tables, sweep_charts
 
 MAX_LISTED = 2000  # findings or readings; certificate.json holds them all
 
@@ -23,6 +24,8 @@ def render_html(certificate: Certificate) -> str:
         c=certificate,
         sections=sections(certificate),
         burn_charts=list(charts.burn_charts(certificate)),
+        served=served_tables(certificate),
+        sweep_charts=list(sweep_charts(certificate)),
         check_label=check_label,
         show=units.show,
         units=units,

@@ -19,7 +19,7 @@ def render_junit(certificate: Certificate) -> bytes:
             SubElement(case, "system-out").text = reason
         else:
             SubElement(case, _TAGS[check.status], message=reason).text = "\n".join(
-                printable(f"{finding.place}: {finding.reason}. {finding.action}")
+                printable(f"{finding.sentence} {finding.action}")
                 for finding in certificate.findings
                 if finding.check == check.id
             )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from infrabench.core.certificate import Certificate, Reference
-from infrabench.core.metrics import CATALOG, P2P, label_of
+from infrabench.core.metrics import CATALOG, HIGHEST_LOAD, P2P, label_of
 from infrabench.core.records import Measurement
 from infrabench.core.units import BYTES, show
 
@@ -80,6 +80,8 @@ def sections(certificate: Certificate) -> dict[str, list[Row]]:
     faulted = {(f.node, f.device, f.metric) for f in certificate.findings if f.severity != "warn"}
     groups: dict[str, dict[tuple[str, str], list[Measurement]]] = defaultdict(dict)
     for reading in certificate.measurements:
+        if reading.step == "serve" and reading.metric != HIGHEST_LOAD.name:
+            continue  # report.served lays these out.
         title = models.get((reading.node, reading.device)) or reading.device
         if directory := reading.detail("directory"):
             title = f"Storage: {directory} ({reading.detail('file_system')})"

@@ -9,6 +9,7 @@ from infrabench.core.certificate import Certificate, Check
 from infrabench.core.criteria import check_label
 from infrabench.core.units import show
 from infrabench.report.rows import Row, printable, sections
+from infrabench.report.served import served_tables
 
 MAX_FINDINGS = 20
 _COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "warn": "yellow"}
@@ -40,6 +41,13 @@ def _measurements(rows: list[Row]) -> Table:
     return table
 
 
+def _table(rows: list[list[str]]) -> Table:
+    table = _grid(*["left"] * len(rows[0]))
+    for number, row in enumerate(rows):
+        table.add_row(*(_text(cell, "" if number else "dim") for cell in row))
+    return table
+
+
 def _checks(checks: list[Check]) -> Table:
     table = _grid("left", "left", "left")
     for check in checks:
@@ -54,9 +62,7 @@ def _checks(checks: list[Check]) -> Table:
 def _findings(certificate: Certificate) -> Table:
     table = _grid("left", "left")
     for finding in certificate.findings[:MAX_FINDINGS]:
-        text = _text(f"{finding.place}: {finding.reason.rstrip('.')}. ") + _text(
-            finding.action, "italic"
-        )
+        text = _text(f"{finding.sentence} ") + _text(finding.action, "italic")
         table.add_row(_text(finding.severity, _COLOURS[finding.severity]), text)
     if (more := len(certificate.findings) - MAX_FINDINGS) > 0:
         table.add_row("", f"and {more:,} more in the report")
@@ -68,10 +74,15 @@ def print_certificate(certificate: Certificate) -> None:
     if not console.is_terminal:
         console.width = 200
     blocks = {title: _measurements(rows) for title, rows in sections(certificate).items()}
-    blocks["Requirements that do not gate this verdict"] = _checks(
-        [c for c in certificate.checks if not c.gating]
-    )
-    blocks["Checks"] = _checks([c for c in certificate.checks if c.gating])
+    blocks |= {title: _table(rows) for title, rows in served_tables(certificate).items()}
+    checks = certificate.checks
+    if certificate.plan.narrowed:  # Rows that it was not meant to answer would bury its result.
+        checks = [c for c in checks if c.status != "not_applicable" and (c.gating or c.value)]
+    if certificate.measurements or not certificate.findings:
+        blocks["Requirements that do not gate this verdict"] = _checks(
+            [c for c in checks if not c.gating]
+        )
+        blocks["Checks"] = _checks([c for c in checks if c.gating])
     blocks["Findings"] = _findings(certificate)
     with console.capture() as captured:
         for title, table in blocks.items():
