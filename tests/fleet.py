@@ -2,11 +2,13 @@
 
 import random
 
-from infrabench.collectors.coordinator import new_run
+from infrabench.core.criteria import Criteria
 from infrabench.core.inventory import Driver, Gpu, Host, PciDevice, Runtime, TorchGpu
 from infrabench.core.metrics import CATALOG, DTYPES
-from infrabench.core.records import Outcome, Trace
+from infrabench.core.records import Outcome, Series, Trace
+from infrabench.core.run import Run, now
 from infrabench.probes.planning import make_plan
+from infrabench.sensors.host import boot_id
 
 H100 = "NVIDIA H100 80GB HBM3"
 BIG = {"parameters": 10_211_381_248}
@@ -57,6 +59,8 @@ UNDER_LOAD = {
 
 
 class Node:
+    points = 20
+
     def __init__(self, name, gpus=8, model=H100, noise=0.003):
         self.name, self.count, self.model, self.noise = name, gpus, model, noise
         self.random = random.Random(name)
@@ -97,6 +101,7 @@ class Node:
             cores=96,
             memory=2 * 10**12,
             kernel="6.8",
+            boot=boot_id(),
             versions={},
             accelerators=[card] * self.count,
             environment={},
@@ -111,6 +116,9 @@ class Node:
 
     def events(self, probe, device):
         """What the node reports for one task, up to and including its outcome."""
+        if probe == "preflight":
+            yield Outcome(status="done")
+            return
         if probe == "inventory":
             yield self.host()
         if probe in ("inventory", "health"):
@@ -126,11 +134,15 @@ class Node:
             for metric, value, details in READINGS[probe]:
                 yield self.reading(metric, value * scale, **details)
         if device.kind == "gpu":
-            times = [5.0 * i for i in range(1, 21 if probe == "burn" else 11)]
-            signals = {name: [value] * len(times) for name, value in UNDER_LOAD.items()}
+            times = Series.of(
+                100 * (i + 1) / self.points for i in range(self.points if probe == "burn" else 1)
+            )
+            signals = {name: Series.of([value] * len(times)) for name, value in UNDER_LOAD.items()}
             yield Trace(name="gpu", times=times, signals=signals)
             if probe == "burn":
-                yield Trace(name="burn", times=times, signals={"rate": [730e12] * len(times)})
+                yield Trace(
+                    name="burn", times=times, signals={"rate": Series.of([730e12] * len(times))}
+                )
         yield Outcome(status="done")
 
     def reading(self, metric, value, **details):
@@ -140,7 +152,10 @@ class Node:
 
 
 def run_on(*nodes, only=()):
-    run = new_run(make_plan([node.name for node in nodes], "quick", {}, only))
+    run = Run.new(
+        make_plan([node.name for node in nodes], "quick", {}, only), Criteria(profiles=["health"])
+    )
+    run.finished = now()
     for node in nodes:
         for step in run.plan.steps:
             for device in (d for wave in step.waves(run.node(node.name)) for d in wave):

@@ -16,9 +16,9 @@ import pytest
 
 from infrabench.agent.worker import run_task
 from infrabench.cli.config import Config, make_criteria
-from infrabench.collectors.coordinator import new_run
 from infrabench.core.inventory import Device
 from infrabench.core.plan import Task
+from infrabench.core.run import Run, now
 from infrabench.judge.verdict import judge
 from infrabench.probes.planning import make_plan
 
@@ -71,7 +71,7 @@ def criteria(*profiles, **config):
 
 def judge_probe_here(probe, options, device_type):
     """Run one probe inside this process, where a test can plant faults, and judge it."""
-    run = new_run(make_plan(["here"], "quick", {probe: options}, only=[probe]))
+    run = Run.new(make_plan(["here"], "quick", {probe: options}, only=[probe]), criteria())
     for step in run.plan.steps:
         devices = [Device(name="node", kind="node")]
         if step.probe == probe:
@@ -90,6 +90,7 @@ def judge_probe_here(probe, options, device_type):
 
             task = Task(id="", probe=step.probe, options=step.options, device=device, deadline=60)
             emit(run_task(task, emit))
+    run.finished = now()
     return judge(run, criteria())
 
 

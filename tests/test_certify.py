@@ -4,14 +4,11 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
-from infrabench.collectors.store import Store
-from infrabench.core.certificate import parse_certificate
 from infrabench.core.scratch import PREFIX
 from tests.support import (
     COMMAND,
@@ -60,10 +57,7 @@ def test_run_leaves_its_certificate_junit_page_and_database(quick):
     suite = ElementTree.parse(out / "junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("12", "0", "0")
     assert document["summary"] in (out / "report.html").read_text()
-    with closing(Store(out / "runs.db")) as store:
-        stored = store.load(document["id"])
-    certificate = parse_certificate((out / "certificate.json").read_text())
-    assert all(getattr(stored, f) == getattr(certificate, f) for f in stored.__struct_fields__)
+    assert certified("report", out) == document
 
 
 def test_judging_again_gives_the_same_certificate(quick):

@@ -12,7 +12,7 @@ WATCH = """
 import time
 from infrabench.sensors.gpu_watch import watching
 result = []
-with watching("GPU-0", 1, result.append):
+with watching("GPU-0", 0.1, result.append):
     time.sleep(0.35)
 """
 

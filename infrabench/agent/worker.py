@@ -22,13 +22,14 @@ ORPHAN_GRACE = 20  # seconds to clean up once the agent is gone
 def _carry_out(task: Task, emit: Callable[[Event], None]) -> None:
     probe, device = load_probe(task.probe), task.device
     options = probe.options.parse(task.options)
+    options.access().require_granted()
     if nearest := os.sched_getaffinity(0).intersection(device.nearest_cpus):
         os.sched_setaffinity(0, nearest)
     with ExitStack() as stack:
         if device.has_nvml:
             from infrabench.sensors.gpu_watch import watching
 
-            stack.enter_context(watching(device.uuid, task.deadline, emit))
+            stack.enter_context(watching(device.uuid, options.trace_interval(), emit))
         events = probe.run(device, options)
         for event in stack.enter_context(closing(e for e in events)):
             emit(event)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import infrabench
+from infrabench.core.access import VARIABLE, Access
 from infrabench.core.plan import DEVICES, Task
 from infrabench.core.records import Outcome, encode
 from infrabench.core.run import Event, decode_event
@@ -30,18 +31,20 @@ _DROPPED_VARIABLES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE"
 class Worker:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
-        self._last_words = b""
+        self._last_words, self._stopped = b"", False
         self._listener = asyncio.create_task(self._keep_last_words())
 
     @classmethod
-    async def start(cls, *flags: str) -> "Worker":
+    async def start(cls, access: Access | None, *flags: str) -> "Worker":
         pipe = asyncio.subprocess.PIPE
+        environment = {k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES}
+        environment |= {VARIABLE: encode(access).decode()} if access else {}
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-c", _START, *flags),
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
-            env={k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES},
+            env=environment,
             limit=MAX_MESSAGE_BYTES // 2,
             start_new_session=True,  # Its group holds whatever it starts, and nothing else.
         )
@@ -85,10 +88,13 @@ class Worker:
 
     async def stop(self, grace: float) -> None:
         """A process stuck in the kernel outlives even this, and stays `alive`."""
+        if self._stopped:  # Its number may belong to another process by now.
+            return
         for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, HUNG_GRACE)):
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)
             await self._exited(patience)
+        self._stopped = True
         if self._process.stdin:
             self._process.stdin.close()
         await asyncio.wait([self._listener], timeout=0.2)
@@ -97,9 +103,11 @@ class Worker:
 class Workers:
     """One worker for each GPU, and one for the CPU and the node."""
 
-    def __init__(self) -> None:
+    def __init__(self, access: Access | None) -> None:
+        self._access = access
         self._idle: dict[str, Worker] = {}
         self._spare: list[Worker] = []
+        self._leaving: list[Worker] = []
         self._stuck: dict[str, Worker] = {}
 
     async def run(self, task: Task, emit: Callable[[Event], None]) -> None:
@@ -133,13 +141,17 @@ class Workers:
     async def _take(self, task: Task) -> Worker:
         if task.probe == DEVICES:  # The GPUs' workers import torch while this task does.
             count = min(len(pci_accelerators()), len(os.sched_getaffinity(0)) - 1)
-            self._spare += [await Worker.start("--warm") for _ in range(count - len(self._spare))]
+            self._spare += [
+                await Worker.start(self._access, "--warm") for _ in range(count - len(self._spare))
+            ]
         worker = self._idle.pop(task.device.uuid, None)
         if worker is None and task.device.kind == "gpu" and self._spare:
             worker = self._spare.pop()
-        return worker if worker and worker.alive else await Worker.start()
+        return worker if worker and worker.alive else await Worker.start(self._access)
 
     async def release(self) -> None:
-        workers = [*self._idle.values(), *self._spare]
+        """If this is cancelled, the next call finishes the job."""
+        self._leaving += [*self._idle.values(), *self._spare]
         self._idle, self._spare = {}, []
-        await asyncio.gather(*(worker.stop(HUNG_GRACE) for worker in workers))
+        await asyncio.gather(*(worker.stop(HUNG_GRACE) for worker in self._leaving))
+        self._leaving = [worker for worker in self._leaving if worker.alive]

@@ -1,12 +1,13 @@
 """The `infrabench` command."""
 
+import logging
 import sys
 from typing import Annotated
 
 import typer
 
 from infrabench import __version__
-from infrabench.cli import certify, judge, probe, template
+from infrabench.cli import admin, agent, certify, collector, judge, probe, report, template
 from infrabench.cli.flags import make_app
 from infrabench.core.errors import InputError
 
@@ -15,8 +16,11 @@ BAD_INPUT, INCOMPLETE = 2, 3
 app = make_app()
 app.command()(certify.certify)
 app.command(context_settings=probe.PASS_THROUGH, add_help_option=False)(probe.probe)
-app.command()(judge.judge)
-app.command()(template.template)
+for command in (
+    *(judge.judge, report.report, template.template, collector.collector, agent.agent),
+    *(admin.nodes, admin.runs, admin.cancel, admin.rotate),
+):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -38,11 +42,15 @@ def _infrabench(
 
 
 def main() -> None:
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
     try:
         app(prog_name="infrabench")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(INCOMPLETE)
     except Exception:
         # Python's own status for a crash is 1, which here means that the hardware failed.
         sys.excepthook(*sys.exc_info())

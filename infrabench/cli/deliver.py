@@ -1,5 +1,6 @@
 """A certificate's files, its text and its exit status."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import msgspec
 import typer
 
 from infrabench.core.certificate import Certificate
+from infrabench.core.files import write_whole
 from infrabench.core.records import encode
 from infrabench.core.settings import blaming
 
@@ -25,16 +27,6 @@ def prepare(out: Path | None) -> None:
                 trial.write(bytes(4096))
 
 
-def _write(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the whole new one."""
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def as_document(certificate: Certificate) -> bytes:
     """JSON with the verdict first."""
     first = ("schema", "verdict", "summary", "checks", "findings")
@@ -44,12 +36,18 @@ def as_document(certificate: Certificate) -> bytes:
 
 
 def write_files(certificate: Certificate, out: Path) -> None:
+    from infrabench.report.evidence import render_evidence
     from infrabench.report.html import render_html
     from infrabench.report.junit import render_junit
 
-    _write(out / "certificate.json", as_document(certificate))
-    _write(out / "junit.xml", render_junit(certificate))
-    _write(out / "report.html", render_html(certificate).encode())
+    out.mkdir(parents=True, exist_ok=True)
+    write_whole(out / "certificate.json", as_document(certificate))
+    write_whole(out / "junit.xml", render_junit(certificate))
+    write_whole(out / "report.html", render_html(certificate).encode())
+    if certificate.findings:
+        write_whole(out / "evidence.zip", render_evidence(certificate))
+    else:
+        (out / "evidence.zip").unlink(missing_ok=True)
 
 
 def deliver(certificate: Certificate, out: Path | None, *, as_json: bool) -> NoReturn:
@@ -57,17 +55,21 @@ def deliver(certificate: Certificate, out: Path | None, *, as_json: bool) -> NoR
     if out:
         try:
             write_files(certificate, out)
-            note = f"Report: {out / 'report.html'} (also certificate.json and junit.xml)"
+            also = "certificate.json, junit.xml" + ", evidence.zip" * bool(certificate.findings)
+            note = f"Report: {out / 'report.html'} (also {also})"
         except OSError as error:
             status = status or EXIT_STATUS["incomplete"]
             note = f"error: the certificate could not be saved in {out}: {error.strerror}"
-    if as_json:
-        sys.stdout.buffer.write(as_document(certificate))
-    else:
-        from infrabench.report.terminal import print_certificate
+    try:
+        if as_json:
+            sys.stdout.buffer.write(as_document(certificate))
+        else:
+            from infrabench.report.terminal import print_certificate
 
-        print_certificate(certificate)
-    sys.stdout.flush()
-    if note:
-        print(note, file=sys.stderr)
+            print_certificate(certificate)
+        sys.stdout.flush()
+        if note:
+            print(note, file=sys.stderr)
+    except OSError:  # The terminal or pipe is gone, and a normal exit would try it again.
+        os._exit(status if out else status or EXIT_STATUS["incomplete"])
     raise typer.Exit(status)

@@ -22,6 +22,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print the certificate as JSO
 OptionalOut = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Write the certificate's files here.")
 ]
+_JOIN = typer.Option("--join", metavar="FILE", help="A standing collector's admin.join.")
+AdminJoin = Annotated[Path, _JOIN]
+OptionalJoin = Annotated[Path | None, _JOIN]
+Advertise = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST[:PORT]", help="How the nodes reach this machine, if not by its name."
+    ),
+]
 
 
 def make_app() -> typer.Typer:

@@ -55,15 +55,16 @@ def _command_for(name: str) -> typer.Typer:
         **flags: object,
     ) -> None:
         from infrabench.cli.config import load_config, make_criteria, probe_options
-        from infrabench.cli.measure import measure, this_node
-        from infrabench.collectors.coordinator import new_run
+        from infrabench.cli.measure import Order, measure
+        from infrabench.core.hostlist import this_node
+        from infrabench.core.run import Run
         from infrabench.probes.planning import make_plan
 
         settings = load_config(config)
         criteria = make_criteria(profile or [], settings)
         overrides = probe_options(settings, criteria, {name: flags})
-        run = new_run(make_plan([this_node()], "quick", overrides, only=[name]))
-        measure(run, criteria, out, as_json=json)
+        run = Run.new(make_plan([this_node()], "quick", overrides, only=[name]), criteria)
+        measure(Order(run, out, keep=False), as_json=json)
 
     found = load_probe(name)
     fields = sorted(found.options.model_fields.items(), key=lambda field: field[0] == "timeout")

@@ -1,33 +1,45 @@
-"""Runs and their events, in SQLite."""
+"""Runs, their events and the nodes' keys, in SQLite.
+
+Runs are written behind: `flush` commits them, and until it can they are served from memory.
+"""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 from infrabench.core.errors import InputError
 from infrabench.core.records import decode, encode
-from infrabench.core.run import Event, Run, decode_event
+from infrabench.core.run import Run
 
 VERSION = 1
+PAGE = 2000
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, header BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS events (
+CREATE TABLE runs (id TEXT PRIMARY KEY, header BLOB NOT NULL, verdict TEXT);
+CREATE TABLE events (
     run TEXT NOT NULL, node TEXT NOT NULL, task TEXT NOT NULL, sequence INTEGER NOT NULL,
-    event BLOB NOT NULL, UNIQUE (run, node, task, sequence)
+    event BLOB NOT NULL, UNIQUE (node, task, sequence)
 );
+CREATE INDEX events_of_run ON events (run);
+CREATE TABLE nodes (name TEXT PRIMARY KEY, key_digest TEXT NOT NULL);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+Row = tuple[str, str, str, int, bytes]  # run, node, task, sequence, event
+
 
 class Store:
     def __init__(self, path: Path) -> None:
+        self._rows: list[Row] = []
+        self._headers: dict[str, bytes] = {}
         try:
-            self._db = sqlite3.connect(path)
-            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
+            self._db = sqlite3.connect(path, timeout=10)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version > VERSION:
                 raise InputError(f"{path}: format {version} is newer than this infrabench; upgrade")
-            self._db.executescript(_SCHEMA)
+            if not version:
+                self._db.executescript(_SCHEMA)
         except sqlite3.Error as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -35,29 +47,56 @@ class Store:
         self._db.close()
 
     def save_header(self, run: Run) -> None:
-        header = Run(
-            id=run.id,
-            started=run.started,
-            finished=run.finished,
-            version=run.version,
-            plan=run.plan,
-        )
-        with self._db:
-            self._db.execute("REPLACE INTO runs VALUES (?, ?)", (run.id, encode(header)))
+        self._headers[run.id] = encode(run.header())
 
-    def add(self, run: str, events: Iterable[tuple[str, int, Event]]) -> None:
-        """Commit (task, sequence, event) rows. A row that is there already is left alone."""
-        rows = (
-            (run, event.node, task, sequence, encode(event)) for task, sequence, event in events
-        )
-        with self._db:
-            self._db.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?)", rows)
+    def add(self, row: Row) -> None:
+        self._rows.append(row)
 
-    def load(self, id: str) -> Run:
-        (header,) = self._db.execute("SELECT header FROM runs WHERE id = ?", (id,)).fetchone()
-        run = decode(header, Run)
-        for (event,) in self._db.execute(
-            "SELECT event FROM events WHERE run = ? ORDER BY rowid", (id,)
-        ):
-            run.add(decode_event(event))
-        return run
+    def flush(self) -> None:
+        """Raises sqlite3.Error, as on a full disk, and then keeps everything for the next try."""
+        with self._db:
+            self._db.executemany(
+                "INSERT INTO runs (id, header) VALUES (?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET header = excluded.header, verdict = NULL",
+                self._headers.items(),
+            )
+            self._db.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?)", self._rows)
+        self._rows, self._headers = [], {}
+
+    def headers(self) -> list[Run]:
+        """Oldest first."""
+        stored = dict(self._db.execute("SELECT id, header FROM runs ORDER BY rowid"))
+        return [decode(header, Run) for header in (stored | self._headers).values()]
+
+    def header(self, id: str) -> Run:
+        row = self._db.execute("SELECT header FROM runs WHERE id = ?", (id,)).fetchone()
+        if not (header := self._headers.get(id) or (row and row[0])):
+            raise InputError(f"there is no run {id!r}; `infrabench runs` lists them")
+        return decode(header, Run)
+
+    def pages(self, id: str) -> Iterator[list[Row]]:
+        """In order of arrival. No lock is held between pages, and a flush may come between."""
+        query = "SELECT rowid, * FROM events WHERE run = ? AND rowid > ? ORDER BY rowid LIMIT ?"
+        after = 0
+        while rows := self._db.execute(query, (id, after, PAGE)).fetchall():
+            after = rows[-1][0]
+            yield [row[1:] for row in rows]
+        yield [row for row in self._rows if row[0] == id]
+
+    def verdict(self, id: str) -> str | None:
+        row = self._db.execute("SELECT verdict FROM runs WHERE id = ?", (id,)).fetchone()
+        return row[0] if row else None
+
+    def save_verdict(self, id: str, verdict: str) -> None:
+        with self._db:
+            self._db.execute("UPDATE runs SET verdict = ? WHERE id = ?", (verdict, id))
+
+    def node_keys(self) -> dict[str, str]:
+        return dict(self._db.execute("SELECT name, key_digest FROM nodes"))
+
+    def bind(self, node: str, key_digest: str | None) -> None:
+        with self._db:
+            if key_digest:
+                self._db.execute("REPLACE INTO nodes VALUES (?, ?)", (node, key_digest))
+            else:
+                self._db.execute("DELETE FROM nodes WHERE name = ?", (node,))

@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from infrabench.core.criteria import Criteria
 from infrabench.core.errors import InputError
+from infrabench.core.finding import Finding
 from infrabench.core.records import Record, decode
 from infrabench.core.run import Run
 
@@ -14,8 +14,6 @@ SCHEMA = 1
 MAX_BYTES = 2 * 10**9
 
 Verdict = Literal["pass", "fail", "incomplete"]
-Severity = Literal["fail", "incomplete", "warn"]
-SEVERITY_ORDER = {"fail": 0, "incomplete": 1, "warn": 2}
 
 
 def worst(statuses: Iterable[str]) -> Verdict:
@@ -31,26 +29,6 @@ class Check(Record, kw_only=True):
     limit: float | None = None
     unit: str | None = None
     reason: str
-
-
-class Finding(Record, kw_only=True):
-    node: str
-    device: str | None = None
-    metric: str | None = None
-    severity: Severity
-    value: float | None = None
-    expected: float | None = None
-    reason: str
-    action: str
-    check: str = ""  # the health check that it counts against
-
-    @property
-    def place(self) -> str:
-        return " ".join(part for part in (self.node, self.device) if part) or "cluster"
-
-    @property
-    def sentence(self) -> str:
-        return f"{self.place}: {self.reason}{'' if self.reason.endswith(('.', '?')) else '.'}"
 
 
 class Reference(Record, kw_only=True):
@@ -70,7 +48,6 @@ class Certificate(Run, kw_only=True):
     checks: list[Check]
     findings: list[Finding]
     references: list[Reference]
-    criteria: Criteria
 
 
 class _Versioned(Record):

@@ -42,6 +42,8 @@ class Host(Result, kw_only=True):
     versions: dict[str, str]
     accelerators: list[PciDevice]
     environment: dict[str, str]  # the variables that hide GPUs or steer their libraries
+    boot: str = ""
+    clock_error: float = 0.0  # seconds ahead of the collector, which fills this in
 
 
 class Gpu(Record, kw_only=True, omit_defaults=True):

@@ -9,11 +9,12 @@ from infrabench.core.records import Record
 Level = Literal["quick", "full", "burn-in"]
 
 # The steps that read a node and measure nothing.
-INVENTORY, DEVICES, HEALTH = "inventory", "devices", "health"
+PREFLIGHT, INVENTORY, DEVICES, HEALTH = "preflight", "inventory", "devices", "health"
 
 
 class Scope(StrEnum):
-    NODE = "node"  # once
+    ONCE = "once"  # on the plan's first node
+    NODE = "node"  # once on each
     GPUS = "gpus"  # every GPU at once
     COMPUTE = "compute"  # every GPU at once, or the CPU where there is none
     MEMORIES = "memories"  # every GPU at once, then the CPU
@@ -27,6 +28,10 @@ class Step(Record, kw_only=True):
     deadline: float  # seconds for each task
     expects: dict[DeviceKind, list[str]]  # the metrics that each task owes
 
+    @property
+    def uses_devices(self) -> bool:
+        return self.scope not in (Scope.ONCE, Scope.NODE)
+
     def waves(self, inventory: Inventory) -> list[list[Device]]:
         """The step's tasks on one node: waves run in turn, the tasks of a wave together."""
         seen = inventory.gpus()
@@ -34,6 +39,7 @@ class Step(Record, kw_only=True):
         node = Device(name="node", kind="node", members=tuple(gpus))
         cpu = [inventory.cpu()] if inventory.runtime else []
         waves = {
+            Scope.ONCE: [[node]],
             Scope.NODE: [[node]],
             Scope.GPUS: [gpus],
             Scope.COMPUTE: [gpus if seen else cpu],
@@ -48,6 +54,10 @@ class Plan(Record, kw_only=True):
     level: Level
     steps: list[Step]
     narrowed: str = ""  # how --only or --skip cut the level down
+    patience: float = 45  # seconds to wait for an agent that is not connected
+
+    def steps_on(self, node: str) -> list[Step]:
+        return [s for s in self.steps if s.scope is not Scope.ONCE or node == self.nodes[0]]
 
     def has(self, probe: str) -> bool:
         return any(step.probe == probe for step in self.steps)
@@ -56,7 +66,7 @@ class Plan(Record, kw_only=True):
 class Task(Record, kw_only=True):
     """One step on one device: all that an agent is ever told to do."""
 
-    id: str
+    id: str  # run/probe/attempt/device
     probe: str
     options: dict[str, Any]
     device: Device

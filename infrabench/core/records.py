@@ -1,5 +1,10 @@
 """What probes report. Probes leave `node`, `step` and usually `device` to the collector."""
 
+import gzip
+import math
+import shlex
+from array import array
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -7,6 +12,7 @@ from pydantic import BaseModel
 
 Detail = str | int | float | bool
 T = TypeVar("T")
+MAX_RAW_CHARACTERS = 2**19
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -17,9 +23,10 @@ class Result(Record, kw_only=True, tag_field="kind", tag=str.lower, omit_default
     node: str = ""
     device: str = ""
     step: str = ""
+    attempt: int = 0  # a step that is run again on a node replaces its earlier attempts
 
 
-class Measurement(Result, kw_only=True):
+class Measurement(Result, kw_only=True, gc=False):
     metric: str
     value: float
     unit: str
@@ -44,25 +51,45 @@ class Unsupported(Result, kw_only=True):
     reason: str
 
 
+class Series(array):  # type: ignore[type-arg]
+    """Numbers packed as doubles, at a quarter of a list's size. NaN is unknown."""
+
+    @classmethod
+    def of(cls, values: Iterable[float | None] = ()) -> "Series":
+        return cls("d", [math.nan if value is None else value for value in values])
+
+
 class Trace(Result, kw_only=True):
     """Signals over time. Later pieces with the same origin and name extend it."""
 
     name: str
-    times: list[float]  # seconds since the task began
-    signals: dict[str, list[float | None]]
+    times: Series  # seconds since the task began
+    signals: dict[str, Series]
 
     def values(self, signal: str) -> list[float]:
-        return [value for value in self.signals.get(signal, ()) if value is not None]
+        return [value for value in self.signals.get(signal, ()) if not math.isnan(value)]
 
 
 class Xid(Result, kw_only=True):
     code: int
 
 
+class Raw(Result, kw_only=True):
+    """A tool's own output, kept as evidence."""
+
+    command: str
+    gzipped: bytes
+
+    @classmethod
+    def of(cls, command: Iterable[str], output: str) -> "Raw":
+        text = output[:MAX_RAW_CHARACTERS].encode()
+        return cls(command=shlex.join(command), gzipped=gzip.compress(text, mtime=0))
+
+
 Status = Literal["done", "wrong", "error", "crashed", "timeout", "cancelled", "lost"]
 
 
-class Outcome(Result, kw_only=True):
+class Outcome(Result, kw_only=True, gc=False):
     """How a task ended. Always its last result."""
 
     status: Status
@@ -70,22 +97,24 @@ class Outcome(Result, kw_only=True):
     seconds: float = 0.0
 
 
-def _dump_settings(value: object) -> object:
+def _to_builtin(value: object) -> object:
+    if isinstance(value, Series):
+        return value.tolist()
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     raise TypeError(f"cannot store {type(value).__name__}")
 
 
-def _load_settings(kind: type[BaseModel], value: object) -> object:
-    return kind.model_validate(value)
+def _from_builtin(kind: Any, value: Any) -> object:
+    return Series.of(value) if kind is Series else kind.model_validate(value)
 
 
-encode = msgspec.json.Encoder(enc_hook=_dump_settings).encode
+encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 
 
 def decode(data: bytes | str, kind: type[T]) -> T:
-    return msgspec.json.decode(data, type=kind, dec_hook=_load_settings)
+    return msgspec.json.decode(data, type=kind, dec_hook=_from_builtin)
 
 
 def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind, dec_hook=_load_settings)
+    return msgspec.json.Decoder(kind, dec_hook=_from_builtin)

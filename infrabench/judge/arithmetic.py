@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Finding
+from infrabench.core.finding import Finding
 from infrabench.core.metrics import CATALOG, REPLAY_MISMATCHES
 from infrabench.core.records import Measurement
 from infrabench.judge.evidence import Evidence, finding_on
@@ -20,6 +20,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 severity="fail",
                 reason=f"{outcome.step}: {outcome.reason}",
                 action=ACTION,
+                step=outcome.step,
             )
     for metric in (metric for metric in CATALOG.values() if metric.better == "zero"):
         for reading in evidence.readings(metric.name):

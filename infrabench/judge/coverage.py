@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Finding
+from infrabench.core.finding import Finding
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import BURN_SECONDS
-from infrabench.core.plan import Scope, Step
+from infrabench.core.plan import Step
 from infrabench.core.records import Measurement, Outcome, Unsupported
 from infrabench.core.units import SECONDS, show
 from infrabench.judge import serving
@@ -32,14 +32,16 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         for r in answers
         for name in (r.device, "node")  # A node's task names the parts that it measured.
     }
-    heard = {outcome.node for outcome in run.outcomes} | run.inventory.keys()
+    heard = {o.node for o in run.outcomes if o.status != "lost"} | run.inventory.keys()
+    excuses = {o.node: f": {o.reason}" for o in run.outcomes if o.status == "lost"}
     for node in run.plan.nodes:
         if node not in heard:
-            yield _gap(node, None, "never reported", "Check that its agent runs and can connect.")
+            reason = f"never reported{excuses.get(node, '')}"
+            yield _gap(node, None, reason, "Check that its agent runs and can connect.")
             continue
         inventory = run.node(node)
         unfinished: dict[str, list[str]] = {}
-        for step in run.plan.steps:
+        for step in run.plan.steps_on(node):
             for device in (device for wave in step.waves(inventory) for device in wave):
                 outcome = outcomes.get((node, device.name, step.probe))
                 if outcome is None:
@@ -50,7 +52,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                     yield from _unreported(node, device, step, reported)
         for name, probes in unfinished.items():
             yield _gap(node, name, f"did not run: {', '.join(probes)}", "Run again to the end.")
-        if not inventory.runtime and any(s.scope is not Scope.NODE for s in run.plan.steps):
+        if not inventory.runtime and any(step.uses_devices for step in run.plan.steps):
             reason = "no device was tested, as torch did not list them"
             yield _gap(node, None, reason, "Check that torch imports on this node.")
         for gpu in inventory.gpus():
@@ -65,6 +67,17 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             elif gpu.off_limits:
                 action = "Run again when the GPU is whole and idle."
                 yield _gap(node, gpu.name, f"not tested: {gpu.off_limits}", action)
+    for node, probe, reason in sorted(
+        {
+            (o.node, o.step, o.reason)
+            for o in run.superseded
+            if isinstance(o, Outcome) and o.status == "lost"
+        }
+    ):
+        reason, action = f"{probe} was run again: {reason}", "Find out why it went away."
+        yield Finding(node=node, severity="warn", reason=reason, action=action)
+    if run.finished is None:
+        yield _gap("", None, "the run has not ended", "Wait for it, or resume it if it was killed.")
     yield from _short_burns(evidence)
     yield from serving.gaps(evidence)
 
@@ -77,7 +90,9 @@ def _gap(node: str, device: str | None, reason: str, action: str) -> Finding:
 def _ended_badly(outcome: Outcome) -> Finding:
     what, action = _ENDINGS[outcome.status]
     reason = f"{outcome.step} {what}" + (f": {outcome.reason}" if outcome.reason else "")
-    return _gap(outcome.node, outcome.device, reason, action)
+    finding = _gap(outcome.node, outcome.device, reason, action)
+    finding.step = outcome.step
+    return finding
 
 
 def _unreported(
@@ -87,7 +102,7 @@ def _unreported(
         if (node, device.name, step.probe, metric) not in reported:
             reason = f"{step.probe} ended without reporting {metric}"
             finding = _gap(node, device.name, reason, "Run again; if it repeats, it is a bug.")
-            finding.metric = metric
+            finding.metric, finding.step = metric, step.probe
             yield finding
 
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from functools import cached_property
 
-from infrabench.core.certificate import Finding, Severity
 from infrabench.core.criteria import Criteria
+from infrabench.core.finding import Finding, Severity
 from infrabench.core.inventory import Device
 from infrabench.core.records import Measurement, Trace
 from infrabench.core.run import Run
@@ -41,7 +41,12 @@ class Evidence:
         return served_loads(self.run.measurements) if self.run.plan.has("serve") else []
 
     def serves_the_endpoint(self, node: str) -> bool:
-        return any(x.requests.node == node and x.requests.detail("local") for x in self.loads)
+        stated = (step.options.get("serving_nodes", "") for step in self.run.plan.steps)
+        return any(
+            (load.requests.node == node and load.requests.detail("local"))
+            or node in ",".join(stated).split(",")
+            for load in self.loads[:1]
+        )
 
     @cached_property
     def traces(self) -> dict[Place, list[Trace]]:
@@ -63,4 +68,5 @@ def finding_on(
         expected=expected,
         reason=reason,
         action=action,
+        step=reading.step,
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from infrabench.core.accelerators import accelerator
-from infrabench.core.certificate import Finding, Severity
+from infrabench.core.finding import Finding, Severity
 from infrabench.core.inventory import Gpu
 from infrabench.core.records import Trace
 from infrabench.core.units import FLOPS, WATTS, show

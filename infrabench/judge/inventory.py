@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Finding, Severity
 from infrabench.core.criteria import Expected
+from infrabench.core.finding import Finding, Severity
 from infrabench.core.inventory import Driver, Host, Inventory, Runtime
 from infrabench.core.plan import DEVICES
-from infrabench.core.units import BYTES, show
+from infrabench.core.units import BYTES, SECONDS, show
 from infrabench.judge.evidence import Evidence
 
 NVIDIA = "0x10de"
 # Firmware and the driver keep some memory for themselves.
 USABLE_SHARE = 0.94
+MAX_CLOCK_ERROR = 30
 
 Problem = tuple[Severity, str, str]
 
@@ -34,8 +35,19 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             problems += _disagreements(inventory.host, inventory.driver, inventory.runtime)
         elif inventory.host and not inventory.driver:
             problems.append(("incomplete", "the GPU driver did not answer", "Reboot the node."))
+        if inventory.host:
+            problems += _set_up(inventory.host, run.version)
         for severity, reason, action in problems:
             yield Finding(node=node, severity=severity, reason=reason, action=action)
+
+
+def _set_up(host: Host, version: str) -> Iterator[Problem]:
+    if abs(host.clock_error) > MAX_CLOCK_ERROR:
+        reason = f"its clock is {show(abs(host.clock_error), SECONDS)} off the collector's"
+        yield "warn", reason, "Fix NTP. No reading depends on the time of day."
+    if (theirs := host.versions.get("infrabench", version)) != version:
+        reason = f"its agent is infrabench {theirs}, and the run was planned by {version}"
+        yield "warn", reason, "Install one version everywhere."
 
 
 def _hidden_by(host: Host, names: tuple[str, ...], seen: int) -> str:

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Finding
+from infrabench.core.finding import Finding
 from infrabench.core.metrics import CATALOG
 from infrabench.core.records import Measurement
 from infrabench.core.units import show

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Finding, Reference
+from infrabench.core.certificate import Reference
 from infrabench.core.criteria import Limit
+from infrabench.core.finding import Finding
 from infrabench.core.metrics import GEMM_BURST, MEMORY_COPY, STORAGE_READ, label_of
 from infrabench.core.records import Measurement
 from infrabench.core.units import show

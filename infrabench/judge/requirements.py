@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Check, Finding
+from infrabench.core.certificate import Check
 from infrabench.core.criteria import REQUIREMENTS
+from infrabench.core.finding import Finding
 from infrabench.core.metrics import GEMM_BURST
 from infrabench.core.units import FLOPS, show
 from infrabench.judge import serving, storage

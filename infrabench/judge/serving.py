@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from infrabench.core.certificate import Finding
+from infrabench.core.finding import Finding
 from infrabench.core.metrics import DECODE_THROUGHPUT, DECODE_TPOT, FAILED_SHARE, HIGHEST_LOAD
 from infrabench.core.records import Measurement
 from infrabench.core.served import MAX_FAILED_SHARE

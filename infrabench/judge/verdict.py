@@ -2,11 +2,23 @@
 
 from collections import Counter
 
-from infrabench.core.certificate import SEVERITY_ORDER, Certificate, Check, Finding, Verdict, worst
+import msgspec
+
+from infrabench.core.certificate import Certificate, Check, Verdict, worst
 from infrabench.core.criteria import Criteria, check_label
+from infrabench.core.finding import SEVERITY_ORDER, Finding
 from infrabench.core.plan import DEVICES
 from infrabench.core.run import Run
-from infrabench.judge import arithmetic, coverage, hardware, inventory, performance, requirements
+from infrabench.judge import (
+    arithmetic,
+    coverage,
+    hardware,
+    history,
+    inventory,
+    performance,
+    requirements,
+)
+from infrabench.judge.attempts import settled
 from infrabench.judge.bounds import Bounds
 from infrabench.judge.evidence import Evidence, Place
 
@@ -14,6 +26,7 @@ _SELF_CHECKING = ("gemm.", "memory.", "transfer.", "integrity.")
 
 
 def judge(run: Run, criteria: Criteria) -> Certificate:
+    run = msgspec.structs.replace(settled(run), criteria=criteria)
     evidence = Evidence(run, criteria)
     bounds = performance.gpu_bounds(evidence)
     by_check = {
@@ -23,6 +36,8 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
         "hardware": list(hardware.findings(evidence)),
         "performance": list(performance.findings(evidence, bounds)),
     }
+    for finding in history.findings(evidence):
+        by_check.get(finding.check, by_check["hardware"]).append(finding)
     for check, found in by_check.items():
         for finding in found:
             finding.check = check
@@ -42,7 +57,6 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
         checks=checks,
         findings=findings,
         references=performance.references(evidence, bounds),
-        criteria=criteria,
     )
 
 
@@ -104,6 +118,8 @@ def _summary(evidence: Evidence, verdict: Verdict, checks: list[Check], excused:
         who += f" ({_hardware(evidence)})"
     scope = f"{plan.level} level" + (f", narrowed: {plan.narrowed}" if plan.narrowed else "")
     text = f"{who} against {' + '.join(evidence.criteria.profiles)}, {scope}."
+    if evidence.run.finished is None:
+        text = f"Interim: {text}"
     if excused:
         text += f" {len(excused)} bad node(s) are within the allowance."
     if verdict != "pass":

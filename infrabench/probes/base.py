@@ -1,9 +1,12 @@
 """What a probe module provides: a docstring, an `Options` model and `run(device, options)`."""
 
+import math
+from pathlib import Path
 from typing import ClassVar
 
 from pydantic import Field
 
+from infrabench.core.access import Access
 from infrabench.core.inventory import DeviceKind
 from infrabench.core.metrics import Metric
 from infrabench.core.plan import Level, Scope
@@ -17,6 +20,7 @@ class ProbeOptions(Settings):
 
     scope: ClassVar[Scope] = Scope.COMPUTE
     metrics: ClassVar[tuple[Metric, ...]] = ()
+    programs: ClassVar[tuple[str, ...]] = ()  # that must be on the PATH
     # The levels that include the probe, and the options that each changes.
     levels: ClassVar[LevelOptions] = {"quick": {}, "full": {}, "burn-in": {}}
 
@@ -25,6 +29,14 @@ class ProbeOptions(Settings):
     def expects(self, kind: DeviceKind) -> tuple[Metric, ...]:
         """What a task must report, or declare unsupported, for the run to be complete."""
         return self.metrics
+
+    def access(self) -> Access:
+        """What the probe touches beyond the node's devices. By default, every path option."""
+        return Access(paths=[str(value) for _, value in self if isinstance(value, Path)])
+
+    def trace_interval(self) -> float:
+        """Seconds for each point of the GPU's trace. By default a task has one."""
+        return math.inf
 
     def check_files(self) -> None:
         """Raise InputError if a path that the options name is unusable on this machine."""

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import BURN_SECONDS, GEMM_SUSTAINED, NANS, REPLAY_MISMATCHES, Dtype
-from infrabench.core.records import Measurement, Trace
+from infrabench.core.records import Measurement, Series, Trace
 from infrabench.core.settings import Seconds
 from infrabench.core.timing import Timing
 from infrabench.probes.base import LevelOptions, ProbeOptions
 
-MAX_POINTS = 500
+MAX_POINTS = 120
 PIECE_SECONDS = 30  # what a cancelled burn can lose
 _LEVELS: LevelOptions = {"quick": {}, "full": {"duration": 180}, "burn-in": {"duration": 3600}}
 
@@ -23,6 +23,9 @@ class Options(ProbeOptions):
 
     duration: Seconds = Field(2, gt=0, le=30 * 86400, description="Time under load.")
     dtype: Dtype | None = Field(None, description="By default bf16 on a GPU and fp32 on a CPU.")
+
+    def trace_interval(self) -> float:
+        return self.duration / MAX_POINTS
 
     def deadline(self) -> float:
         return self.duration + 60
@@ -46,8 +49,8 @@ def run(device: Device, options: Options) -> Iterator[Measurement | Trace]:
     sent = 0
 
     def piece() -> Trace:
-        rates: list[float | None] = [round(operations / s, -6) for s in points[sent:]]
-        return Trace(name="burn", times=times[sent:], signals={"rate": rates})
+        rates = Series.of(round(operations / s, -6) for s in points[sent:])
+        return Trace(name="burn", times=Series.of(times[sent:]), signals={"rate": rates})
 
     elapsed = 0.0
     for batch in replay.run(options.duration):

@@ -4,12 +4,13 @@ import json
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import strerror
 from pathlib import Path
 from typing import Literal
 
 from infrabench.core.errors import ProbeError
+from infrabench.core.records import Raw
 
 Direction = Literal["read", "write"]
 
@@ -20,6 +21,7 @@ class FioResult:
     moved: int  # bytes
     operations: int
     seconds: float
+    raw: Raw | None = None
 
 
 def parse_output(output: str, direction: Direction) -> FioResult:
@@ -79,4 +81,5 @@ def run_fio(directory: Path, direction: Direction, job: Mapping[str, object]) ->
     if done.returncode:
         said = _gist(f"{done.stderr} {done.stdout.partition('{')[0]}")
         raise ProbeError(f"fio exited with status {done.returncode}: {said or 'no message'}")
-    return parse_output(done.stdout, direction)
+    raw = Raw.of(["fio", *done.args[1:]], done.stdout)
+    return replace(parse_output(done.stdout, direction), raw=raw)

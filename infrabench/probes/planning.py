@@ -5,7 +5,7 @@ from typing import get_args
 
 from infrabench.core.errors import InputError
 from infrabench.core.inventory import DeviceKind
-from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, Level, Plan, Scope, Step
+from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, PREFLIGHT, Level, Plan, Scope, Step
 from infrabench.core.settings import blaming
 from infrabench.probes.registry import BUILT_IN, READERS, load_probe, probe_names
 
@@ -31,7 +31,10 @@ def make_plan(
     overrides: Overrides,
     only: Sequence[str] = (),
     skip: Sequence[str] = (),
+    *,
+    remote: bool = False,
 ) -> Plan:
+    """A `remote` plan starts with a preflight, and tests storage only at a named path."""
     for name in (*only, *skip):
         load_probe(name)
     for name in overrides:
@@ -46,12 +49,20 @@ def make_plan(
         chosen = [
             n for n in probe_names() if level in load_probe(n).options.levels or n in overrides
         ]
+    if remote and "storage" in chosen and not overrides.get("storage", {}).get("path"):
+        if only:
+            raise InputError("a cluster run writes only to a named path; give --storage DIR")
+        chosen.remove("storage")
     steps = [make_step(name, level, overrides) for name in chosen if name not in skip]
     if not steps and not set(only) & set(READERS):
         raise InputError("--only and --skip leave no probe to run")
     # Importing torch takes seconds, so a plan that loads no device goes without it.
-    uses_devices = not steps or any(step.scope is not Scope.NODE for step in steps)
+    uses_devices = not steps or any(step.uses_devices for step in steps)
     before, after = ([INVENTORY, DEVICES], [HEALTH]) if uses_devices else ([INVENTORY], [])
+    if remote:
+        before.insert(0, PREFLIGHT)
+        planned = {step.probe: step.options for step in steps if step.scope is not Scope.ONCE}
+        overrides = {**overrides, PREFLIGHT: {"steps": planned}}
     narrowed = [f"{word} {', '.join(n)}" for word, n in (("only", only), ("without", skip)) if n]
     return Plan(
         nodes=nodes,

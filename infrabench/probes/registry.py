@@ -8,7 +8,7 @@ from typing import Any
 
 from infrabench.core.errors import unknown
 from infrabench.core.inventory import Device
-from infrabench.core.plan import DEVICES, HEALTH, INVENTORY
+from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, PREFLIGHT
 from infrabench.core.run import Event
 from infrabench.probes.base import ProbeOptions
 
@@ -26,7 +26,7 @@ BUILT_IN = (
     "storage",
     "serve",
 )
-READERS = (INVENTORY, DEVICES, HEALTH)
+READERS = (PREFLIGHT, INVENTORY, DEVICES, HEALTH)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from infrabench.core.access import Access
 from infrabench.core.errors import InputError
+from infrabench.core.hostlist import expand
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import FAILED_SHARE, HIGHEST_LOAD, REQUESTS
 from infrabench.core.plan import Scope
@@ -17,6 +19,7 @@ from infrabench.probes.base import ProbeOptions
 from infrabench.serving.address import Address
 
 MAX_STREAMS = 16_384
+DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 LEAST_REQUESTS = 5
 SATURATED = 1.03  # a sweep stops when twice the load gains less throughput than this
 SWEEP_PRECISION = 1.1
@@ -25,7 +28,7 @@ Applied = Generator[Measurement, None, ServedLoad]
 
 
 class Options(ProbeOptions):
-    scope = Scope.NODE
+    scope = Scope.ONCE
     metrics = (REQUESTS, FAILED_SHARE)
     levels = {}
 
@@ -51,11 +54,14 @@ class Options(ProbeOptions):
     ttft_limit: Seconds | None = Field(None, gt=0, description="First token, for goodput.")
     model_parameters: Count | None = Field(None, ge=10**6, description="The model's size, as 70B.")
     cards: int | None = Field(None, ge=1, description="Accelerators that serve the model.")
+    serving_nodes: str = Field("", description="Nodes behind the endpoint, whose GPUs are busy.")
     records: AbsolutePath | None = Field(None, description="Append a JSON line for each request.")
     stall: Seconds = Field(60, gt=0, description="A reply silent for this long has failed.")
     processes: int | None = Field(None, ge=1, le=256, description="By default 1 for 512 streams.")
     api_key_env: str = Field(
-        "OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$", description="Variable with the API key."
+        DEFAULT_KEY_VARIABLE,
+        pattern=r"^[A-Z_][A-Z0-9_]*$",
+        description="Variable with the API key.",
     )
     ignore_eos: bool = Field(True, description="Ask for the whole length, where the server can.")
     check_model: bool = Field(True, description="Refuse a model that the server does not list.")
@@ -66,6 +72,11 @@ class Options(ProbeOptions):
         Address.parse(endpoint)
         return endpoint
 
+    @field_validator("serving_nodes")
+    @classmethod
+    def _spelt_out(cls, nodes: str) -> str:
+        return nodes and ",".join(expand(nodes))
+
     @model_validator(mode="after")
     def _one_kind_of_load(self) -> Self:
         if self.rate and (self.sweep or self.concurrency):
@@ -73,6 +84,14 @@ class Options(ProbeOptions):
         if self.requests and self.requests < (self.concurrency or 1):
             raise InputError(f"{self.requests} requests cannot fill {self.concurrency} streams")
         return self
+
+    def access(self) -> Access:
+        other_key = self.api_key_env != DEFAULT_KEY_VARIABLE
+        return Access(
+            paths=[str(self.prompts)] if self.prompts else [],
+            endpoints=[str(Address.parse(self.endpoint))],
+            local_only=["records"] * bool(self.records) + ["api_key_env"] * other_key,
+        )
 
     def check_files(self) -> None:
         from infrabench.serving.prompts import read_prompts

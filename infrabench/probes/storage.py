@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pydantic import Field
 
+from infrabench.core.access import Access
 from infrabench.core.errors import InputError, ProbeError
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import SMALL_FILE_READ, STORAGE_CAPACITY, STORAGE_READ, STORAGE_WRITE
 from infrabench.core.plan import Scope
-from infrabench.core.records import Detail, Measurement
+from infrabench.core.records import Detail, Measurement, Raw
 from infrabench.core.settings import AbsolutePath, Bytes, Seconds
 from infrabench.core.units import BYTES, show
 from infrabench.probes.base import ProbeOptions, beyond_quick
@@ -27,6 +28,7 @@ MAX_FILES_PER_JOB = 20_000  # far more exhaust fio's allocator
 class Options(ProbeOptions):
     scope = Scope.NODE
     metrics = (STORAGE_WRITE, STORAGE_READ, SMALL_FILE_READ, STORAGE_CAPACITY)
+    programs = ("fio",)
     levels = beyond_quick(size=16 * 2**30, files=65_536, seconds=12)
 
     path: AbsolutePath | None = Field(
@@ -38,6 +40,9 @@ class Options(ProbeOptions):
     seconds: Seconds = Field(1, ge=0.1, le=86400, description="Time for each read test.")
     capacity: Bytes | None = Field(None, gt=0, description="Usable capacity, if df misstates it.")
 
+    def access(self) -> Access:
+        return Access(paths=[str(self.path or Path.cwd())])
+
     def check_files(self) -> None:
         if self.path and not os.path.isdir(self.path):
             raise InputError(f"{self.path} is not a directory; storage is tested only inside one")
@@ -47,7 +52,7 @@ class Options(ProbeOptions):
         return 60 + 2 * self.seconds + self.size / 10e6 + self.files / 100
 
 
-def run(device: Device, options: Options) -> Iterator[Measurement]:
+def run(device: Device, options: Options) -> Iterator[Measurement | Raw]:
     from infrabench.core.scratch import scratch_directory
     from infrabench.sensors.host import mount_of
 
@@ -69,7 +74,7 @@ def run(device: Device, options: Options) -> Iterator[Measurement]:
             options.capacity or usable, declared=bool(options.capacity), **about
         )
         yield from _sequential(directory, size, options, about)
-        yield _small_files(directory, files, options, about)
+        yield from _small_files(directory, files, options, about)
 
 
 def _fitting(space: os.statvfs_result, options: Options, parent: Path) -> tuple[int, int]:
@@ -102,7 +107,7 @@ def _timed(options: Options) -> dict[str, object]:
 
 def _sequential(
     directory: Path, size: int, options: Options, about: dict[str, Detail]
-) -> Iterator[Measurement]:
+) -> Iterator[Measurement | Raw]:
     each = size // STREAMS // BLOCK * BLOCK
     job = {
         "filename_format": "stream$jobnum",
@@ -118,11 +123,12 @@ def _sequential(
     yield STORAGE_WRITE.reading(written.moved / written.seconds, **about)
     read = run_fio(directory, "read", job | _timed(options))
     yield STORAGE_READ.reading(read.moved / read.seconds, **about)
+    yield from (result.raw for result in (written, read) if result.raw)
 
 
 def _small_files(
     directory: Path, files: int, options: Options, about: dict[str, Detail]
-) -> Measurement:
+) -> Iterator[Measurement | Raw]:
     per_job = files // options.jobs
     for number in range(options.jobs):
         (directory / f"j{number}").mkdir()
@@ -141,7 +147,9 @@ def _small_files(
     # Sequential reads of random files: a timed `randread` never leaves its first file.
     pick = {"file_service_type": "random", "invalidate": 0, "fadvise_hint": 0}
     read = run_fio(directory, "read", job | pick | _timed(options))
-    return SMALL_FILE_READ.reading(
+    if read.raw:
+        yield read.raw
+    yield SMALL_FILE_READ.reading(
         read.operations / read.seconds,
         data_bytes=written.moved,
         direct=True,

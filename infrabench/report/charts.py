@@ -56,20 +56,24 @@ def line_chart(
 
 def burn_charts(certificate: Certificate) -> Iterator[Chart]:
     """Of more devices than a chart can hold, those with findings, then the slowest."""
-    traces = [trace for trace in certificate.whole_traces() if trace.step == "burn"]
+    burns = (trace for trace in certificate.whole_traces() if trace.step == "burn")
+    traces = {(t.node, t.device, t.name): t for t in burns}.values()  # the latest attempts
     faulted = {(finding.node, finding.device) for finding in certificate.findings}
     speeds = {(t.node, t.device): min(t.values("rate")) for t in traces if t.values("rate")}
     places = sorted({(t.node, t.device) for t in traces})
     shown = sorted(places, key=lambda p: (p not in faulted, speeds.get(p, 0)))[:MAX_LINES]
+    drawn = sorted(
+        (t for t in traces if (t.node, t.device) in shown), key=lambda t: (t.node, t.device)
+    )
     for signal, (title, unit) in SIGNALS.items():
         series: dict[str, Points] = {
             f"{trace.node} {trace.device}": [
                 (time, value)
                 for time, value in zip(trace.times, trace.signals[signal], strict=False)
-                if value is not None
+                if not math.isnan(value)
             ]
-            for trace in sorted(traces, key=lambda t: (t.node, t.device))
-            if (trace.node, trace.device) in shown and trace.values(signal)
+            for trace in drawn
+            if trace.values(signal)
         }
         if series:
             yield line_chart(title, series, SECONDS, unit)

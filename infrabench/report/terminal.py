@@ -8,6 +8,7 @@ from rich.text import Text
 from infrabench.core.certificate import Certificate, Check
 from infrabench.core.criteria import check_label
 from infrabench.core.units import show
+from infrabench.report.heat_map import bad_nodes
 from infrabench.report.rows import Row, printable, sections
 from infrabench.report.served import served_tables
 
@@ -89,6 +90,8 @@ def print_certificate(certificate: Certificate) -> None:
             if table.row_count:
                 console.print(_text(title, "bold underline"))
                 console.print(Padding(table, (0, 0, 1, 2), expand=False))
+        if len(certificate.plan.nodes) > 1 and (bad := bad_nodes(certificate)):
+            console.print(_text("Bad nodes:", "bold"), Text(bad), soft_wrap=True)
         verdict = _text(
             certificate.verdict.upper(), f"bold reverse {_COLOURS[certificate.verdict]}"
         )

@@ -10,11 +10,10 @@ from functools import reduce
 from operator import or_
 
 from infrabench.core.errors import ProbeError
-from infrabench.core.records import Trace, Xid
+from infrabench.core.records import Series, Trace, Xid
 from infrabench.sensors.nvml import Card, XidListener
 
 POLL_SECONDS = 0.1
-MAX_POINTS = 1000  # a long task folds several polls into each point
 PIECE_SECONDS = 30  # what a cancelled task can lose
 
 Poll = dict[str, float | None]
@@ -51,19 +50,21 @@ def _watch(
                 points.append(_fold(polls))
                 polls, folded = [], now
             if points and (stopped or now - sent >= PIECE_SECONDS):
-                signals = {name: [point[name] for point in points] for name in points[0]}
-                emit(Trace(name="gpu", times=times, signals=signals))
+                signals = {name: Series.of(point[name] for point in points) for name in points[0]}
+                emit(Trace(name="gpu", times=Series.of(times), signals=signals))
                 times, points, sent = [], [], now
     if card.errors:
         raise ProbeError(f"NVML failed under load: {card.errors[0]}")
 
 
 @contextmanager
-def watching(uuid: str, longest: float, emit: Callable[[Trace | Xid], None]) -> Iterator[None]:
-    """Emit from another thread while the block runs, for at most `longest` seconds."""
+def watching(
+    uuid: str, point_seconds: float, emit: Callable[[Trace | Xid], None]
+) -> Iterator[None]:
+    """Emit from another thread while the block runs, folding polls into points of that length."""
     stop = threading.Event()
     with ThreadPoolExecutor(1) as thread:
-        watch = thread.submit(_watch, Card.by_uuid(uuid), longest / MAX_POINTS, stop, emit)
+        watch = thread.submit(_watch, Card.by_uuid(uuid), point_seconds, stop, emit)
         try:
             yield
         finally:

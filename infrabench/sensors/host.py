@@ -64,6 +64,10 @@ def mount_of(path: Path) -> tuple[str, str]:
     return (mount.mountpoint, mount.fstype) if mount else ("", "unknown")
 
 
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def read_host() -> Host:
     model = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return Host(
@@ -71,6 +75,7 @@ def read_host() -> Host:
         cores=psutil.cpu_count(logical=False) or os.cpu_count() or 1,
         memory=psutil.virtual_memory().total,
         kernel=platform.release(),
+        boot=boot_id(),
         versions={"infrabench": __version__, "python": platform.python_version()},
         accelerators=pci_accelerators(),
         environment={name: os.environ[name] for name in _RECORDED_VARIABLES if name in os.environ},

@@ -5,6 +5,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Name(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Document(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, json: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class AgentMessage(_message.Message):
     __slots__ = ("hello", "results")
     HELLO_FIELD_NUMBER: _ClassVar[int]
@@ -14,12 +30,20 @@ class AgentMessage(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "node")
+    __slots__ = ("protocol", "version", "clock", "boot", "known", "abandoned")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
-    NODE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    BOOT_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_FIELD_NUMBER: _ClassVar[int]
     protocol: int
-    node: str
-    def __init__(self, protocol: _Optional[int] = ..., node: _Optional[str] = ...) -> None: ...
+    version: str
+    clock: float
+    boot: str
+    known: _containers.RepeatedScalarFieldContainer[str]
+    abandoned: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol: _Optional[int] = ..., version: _Optional[str] = ..., clock: _Optional[float] = ..., boot: _Optional[str] = ..., known: _Optional[_Iterable[str]] = ..., abandoned: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("task", "sequence", "event")
@@ -32,9 +56,17 @@ class Result(_message.Message):
     def __init__(self, task: _Optional[str] = ..., sequence: _Optional[int] = ..., event: _Optional[bytes] = ...) -> None: ...
 
 class CollectorMessage(_message.Message):
-    __slots__ = ("tasks", "cancel")
+    __slots__ = ("tasks", "cancel", "committed", "release", "rekey", "dismiss")
     TASKS_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
+    COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    REKEY_FIELD_NUMBER: _ClassVar[int]
+    DISMISS_FIELD_NUMBER: _ClassVar[int]
     tasks: _containers.RepeatedScalarFieldContainer[bytes]
     cancel: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, tasks: _Optional[_Iterable[bytes]] = ..., cancel: _Optional[_Iterable[str]] = ...) -> None: ...
+    committed: int
+    release: bool
+    rekey: bool
+    dismiss: bool
+    def __init__(self, tasks: _Optional[_Iterable[bytes]] = ..., cancel: _Optional[_Iterable[str]] = ..., committed: _Optional[int] = ..., release: bool = ..., rekey: bool = ..., dismiss: bool = ...) -> None: ...

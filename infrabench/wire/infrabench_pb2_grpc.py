@@ -6,7 +6,8 @@ from infrabench.wire import infrabench_pb2 as infrabench_dot_wire_dot_infrabench
 
 
 class CollectorStub(object):
-    """Missing associated documentation comment in .proto file."""
+    """For agents. Their metadata holds the node's name and key; see wire/join.py.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -22,7 +23,8 @@ class CollectorStub(object):
 
 
 class CollectorServicer(object):
-    """Missing associated documentation comment in .proto file."""
+    """For agents. Their metadata holds the node's name and key; see wire/join.py.
+    """
 
     def Connect(self, request_iterator, context):
         """The agent dials and holds this stream. Its first message is a hello.
@@ -47,7 +49,8 @@ def add_CollectorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Collector(object):
-    """Missing associated documentation comment in .proto file."""
+    """For agents. Their metadata holds the node's name and key; see wire/join.py.
+    """
 
     @staticmethod
     def Connect(request_iterator,
@@ -63,5 +66,338 @@ class Collector(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/infrabench.v1.Collector/Connect',
             infrabench_dot_wire_dot_infrabench__pb2.AgentMessage.SerializeToString,
             infrabench_dot_wire_dot_infrabench__pb2.CollectorMessage.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+
+class AdminStub(object):
+    """For holders of admin.join.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Start = channel.unary_unary(
+                '/infrabench.v1.Admin/Start',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                )
+        self.Resume = channel.unary_unary(
+                '/infrabench.v1.Admin/Resume',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                )
+        self.Cancel = channel.unary_unary(
+                '/infrabench.v1.Admin/Cancel',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                )
+        self.Watch = channel.unary_stream(
+                '/infrabench.v1.Admin/Watch',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                )
+        self.Fetch = channel.unary_stream(
+                '/infrabench.v1.Admin/Fetch',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                )
+        self.Runs = channel.unary_stream(
+                '/infrabench.v1.Admin/Runs',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                )
+        self.Nodes = channel.unary_stream(
+                '/infrabench.v1.Admin/Nodes',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                )
+        self.Forget = channel.unary_unary(
+                '/infrabench.v1.Admin/Forget',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                )
+        self.Rotate = channel.unary_unary(
+                '/infrabench.v1.Admin/Rotate',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                )
+
+
+class AdminServicer(object):
+    """For holders of admin.join.
+    """
+
+    def Start(self, request, context):
+        """core.run.Run, with no results
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resume(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cancel(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Watch(self, request, context):
+        """core.status.Progress, until the run ends
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fetch(self, request, context):
+        """the run's header, then its events
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Runs(self, request, context):
+        """core.status.RunStatus
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Nodes(self, request, context):
+        """core.status.NodeStatus
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Forget(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rotate(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AdminServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Start': grpc.unary_unary_rpc_method_handler(
+                    servicer.Start,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            ),
+            'Resume': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resume,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Name.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            ),
+            'Cancel': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cancel,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Name.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            ),
+            'Watch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Name.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            ),
+            'Fetch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Fetch,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Name.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            ),
+            'Runs': grpc.unary_stream_rpc_method_handler(
+                    servicer.Runs,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            ),
+            'Nodes': grpc.unary_stream_rpc_method_handler(
+                    servicer.Nodes,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            ),
+            'Forget': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forget,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Name.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            ),
+            'Rotate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rotate,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Name.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'infrabench.v1.Admin', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Admin(object):
+    """For holders of admin.join.
+    """
+
+    @staticmethod
+    def Start(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/infrabench.v1.Admin/Start',
+            infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Resume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/infrabench.v1.Admin/Resume',
+            infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cancel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/infrabench.v1.Admin/Cancel',
+            infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Watch',
+            infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Fetch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Fetch',
+            infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Runs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Runs',
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Nodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Nodes',
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Forget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/infrabench.v1.Admin/Forget',
+            infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Rotate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/infrabench.v1.Admin/Rotate',
+            infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

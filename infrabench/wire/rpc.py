@@ -1,11 +1,33 @@
-"""grpc, loaded after this package has set its environment, and the generated service."""
+"""grpc, loaded after this package has set its environment, and the generated services."""
 
 import grpc
-from grpc.aio import Channel
+from grpc.aio import AioRpcError, Channel
 
 from infrabench.wire import MAX_MESSAGE_BYTES
-from infrabench.wire.infrabench_pb2_grpc import CollectorStub, add_CollectorServicer_to_server
+from infrabench.wire import infrabench_pb2_grpc as services
 
-__all__ = ["OPTIONS", "Channel", "CollectorStub", "add_CollectorServicer_to_server", "grpc"]
+__all__ = ["CLIENT_OPTIONS", "SERVER_OPTIONS", "AioRpcError", "Channel", "grpc", "services"]
 
-OPTIONS = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)]
+_SHARED: list[tuple[str, int | str]] = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Each end notices within 30 s that the other has gone silent.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+CLIENT_OPTIONS = [
+    *_SHARED,
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.max_reconnect_backoff_ms", 2_000),
+]
+SERVER_OPTIONS = [
+    *_SHARED,
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.max_concurrent_streams", 16),
+    ("grpc.so_reuseport", 0),
+    # A whole cluster connects at once.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 30_000),
+]

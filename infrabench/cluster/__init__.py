@@ -1,0 +1,1 @@
+"""Starts one-shot agents through Slurm, SSH or Kubernetes, and removes them."""

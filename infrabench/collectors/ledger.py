@@ -1,0 +1,92 @@
+"""Which results of a run have come, so that each is stored once and the run can resume."""
+
+from collections import Counter, defaultdict
+
+from infrabench.collectors.store import Store
+from infrabench.core.inventory import Driver, Host, Runtime
+from infrabench.core.records import Outcome, encode
+from infrabench.core.run import Event, Run, decode_event
+from infrabench.wire import infrabench_pb2 as wire
+
+MAX_RESULTS_PER_NODE, MAX_BYTES_PER_NODE = 100_000, 64 * 2**20  # in one run
+_OURS = -1  # the sequence of an outcome that the collector wrote
+
+
+def task_id(run: str, probe: str, attempt: int, device: str) -> str:
+    return f"{run}/{probe}/{attempt}/{device}"
+
+
+class Ledger:
+    """Holds only inventories and outcomes. Everything else goes straight to the store."""
+
+    def __init__(self, store: Store, header: Run) -> None:
+        self._store, self.run = store, header
+        self._probes = {step.probe for step in header.plan.steps}
+        self._next: dict[str, dict[str, int]] = defaultdict(dict)  # by node and task
+        self._outcomes: dict[str, dict[str, Outcome]] = defaultdict(dict)
+        self._results, self._bytes = Counter[str](), Counter[str]()
+        self.attempts: dict[tuple[str, str], int] = defaultdict(int)  # by node and probe
+        for page in store.pages(header.id):
+            for _, node, task, sequence, event in page:
+                self._note(node, task, sequence, decode_event(event), len(event))
+
+    def outcome(self, node: str, task: str) -> Outcome | None:
+        return self._outcomes[node].get(task)
+
+    def has_results(self, node: str, task: str) -> bool:
+        return task in self._next[node]
+
+    def receive(self, node: str, result: wire.Result, clock_error: float) -> bool:
+        """Returns whether it ended a task. Repeats, and what was never asked for, are dropped."""
+        task, expected = result.task, self._next[node].get(result.task, 0)
+        _, probe, attempt, device = [*task.split("/"), "", "", ""][:4]
+        asked = probe in self._probes and attempt.isdecimal() and len(attempt) < 4 and device
+        if (
+            not asked
+            or result.sequence < expected
+            or self._results[node] > 2 * MAX_RESULTS_PER_NODE
+        ):
+            return False
+        if result.sequence > expected:
+            return self.end(node, task, Outcome(status="lost", reason="some results went missing"))
+        if self._results[node] >= MAX_RESULTS_PER_NODE or self._bytes[node] >= MAX_BYTES_PER_NODE:
+            return self.end(node, task, Outcome(status="error", reason="it sent too many results"))
+        try:
+            event = decode_event(result.event)
+        except (ValueError, RecursionError) as error:
+            return self.end(
+                node, task, Outcome(status="error", reason=f"unreadable result: {error}")
+            )
+        if isinstance(event, Host):
+            event.clock_error = round(clock_error, 1)
+        if isinstance(event, Outcome) and self.outcome(node, task) and event.status != "wrong":
+            return False
+        self._record(node, task, result.sequence, event)
+        return isinstance(event, Outcome)
+
+    def end(self, node: str, task: str, outcome: Outcome) -> bool:
+        """Close a task on the agent's behalf, unless it has ended."""
+        if self.outcome(node, task):
+            return False
+        self._record(node, task, _OURS, outcome)
+        return True
+
+    def _record(self, node: str, task: str, sequence: int, event: Event) -> None:
+        _, event.step, attempt, device = task.split("/")[:4]
+        event.node, event.attempt = node, int(attempt)
+        event.device = device if isinstance(event, Outcome) else event.device or device
+        stored = encode(event)
+        self._store.add((self.run.id, node, task, sequence, stored))
+        self._note(node, task, sequence, event, len(stored))
+
+    def _note(self, node: str, task: str, sequence: int, event: Event, size: int) -> None:
+        if sequence != _OURS:
+            self._next[node][task] = sequence + 1
+        self._results[node] += 1
+        self._bytes[node] += size
+        if event.attempt > self.attempts[node, event.step]:
+            self.attempts[node, event.step] = event.attempt
+        if isinstance(event, Outcome):
+            self._outcomes[node][task] = event
+        elif isinstance(event, Host | Driver | Runtime):
+            self.run.add(event)

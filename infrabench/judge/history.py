@@ -1,0 +1,27 @@
+"""What earlier failures mean for the hardware that is still there."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from infrabench.core.finding import Finding
+from infrabench.judge.evidence import Evidence
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    """A GPU is followed by its UUID. A clean retest does not clear one that corrupted data."""
+    places = {gpu.uuid: place for place, gpu in evidence.gpus.items()}
+    for earlier in evidence.run.history:
+        old = earlier.finding
+        on_node = (old.node, old.device) if old.node in evidence.run.inventory else None
+        place = places.get(earlier.uuid) if earlier.uuid else on_node
+        if place and old.severity == "fail":
+            stands = old.check == "arithmetic"
+            yield msgspec.structs.replace(
+                old,
+                node=place[0],
+                device=place[1],
+                severity="fail" if stands else "warn",
+                reason=f"before its retest: {old.reason}",
+                action=old.action if stands else "Ask what was repaired.",
+            )

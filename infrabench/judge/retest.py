@@ -1,0 +1,65 @@
+"""Retesting some nodes of a run, and merging the results into its certificate."""
+
+import msgspec
+
+from infrabench.core.errors import InputError
+from infrabench.core.finding import Earlier
+from infrabench.core.hostlist import fold
+from infrabench.core.plan import Scope
+from infrabench.core.run import Run
+from infrabench.judge.verdict import judge
+
+_RESULTS = ("measurements", "unsupported", "outcomes", "xids", "traces", "raw", "superseded")
+
+
+def plan_retest(earlier: Run, nodes: list[str] | None, replaces: list[str]) -> Run:
+    """The same steps and criteria, by default on the nodes that did not pass."""
+    if strangers := set(replaces) - set(earlier.plan.nodes):
+        raise InputError(f"{fold(strangers)} cannot be replaced: not in run {earlier.id}")
+    if nodes is None:
+        bad = {f.node for f in judge(earlier, earlier.criteria).findings if f.severity != "warn"}
+        nodes = [node for node in earlier.plan.nodes if node in bad and node not in replaces]
+    if not nodes:
+        raise InputError(f"no node of run {earlier.id} needs a retest; name some with --nodes")
+    if len(replaces) > len(set(nodes) - set(earlier.plan.nodes)):
+        raise InputError("--nodes must bring a new node for each one that is replaced")
+    lead = earlier.plan.nodes[0]
+    redo_lead = lead in (*nodes, *replaces)
+    plan = msgspec.structs.replace(
+        earlier.plan,
+        nodes=sorted(nodes, key=lambda node: node != lead),
+        steps=[step for step in earlier.plan.steps if redo_lead or step.scope is not Scope.ONCE],
+    )
+    run = Run.new(plan, earlier.criteria)
+    run.retest_of, run.replaces = earlier.id, replaces
+    return run
+
+
+def merge(earlier: Run, later: Run) -> Run:
+    """`later`'s nodes take the place of their earlier selves, whose findings become history."""
+    gone = {*later.plan.nodes, *later.replaces}
+    uuids = {(node, gpu.name): gpu.uuid for node in gone for gpu in earlier.node(node).gpus()}
+    inherited = {f"before its retest: {e.finding.reason}" for e in earlier.history}
+    history = [
+        Earlier(finding=f, uuid=uuids.get((f.node, f.device or ""), ""), retested=later.started)
+        for f in judge(earlier, earlier.criteria).findings
+        if f.node in gone and f.severity != "warn" and f.reason not in inherited
+    ]
+    nodes = [node for node in earlier.plan.nodes if node not in later.replaces]
+    lead = later.plan.nodes[:1] if earlier.plan.nodes[0] in gone else []
+    return msgspec.structs.replace(
+        earlier,
+        finished=later.finished,
+        plan=msgspec.structs.replace(
+            earlier.plan, nodes=list(dict.fromkeys([*lead, *nodes, *later.plan.nodes]))
+        ),
+        inventory={n: i for n, i in earlier.inventory.items() if n not in gone} | later.inventory,
+        history=[*earlier.history, *history],
+        **{
+            name: [
+                *(r for r in getattr(earlier, name) if r.node not in gone),
+                *getattr(later, name),
+            ]
+            for name in _RESULTS
+        },
+    )
