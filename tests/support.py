@@ -159,3 +159,13 @@ def all_gone(processes):
             return True
 
     return all(map(is_gone, processes))
+
+
+def on_own_disk(directory, options):
+    """A command prefix under which `directory` is a private tmpfs."""
+    unshare = ["unshare", "--mount"] + (["--map-root-user"] if os.geteuid() else [])
+    mount = f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
+    prefix = [*unshare, "sh", "-c", mount, str(directory)]
+    if subprocess.run([*prefix, "true"], check=False).returncode:
+        pytest.skip("cannot mount a tmpfs here")
+    return prefix

@@ -1,9 +1,7 @@
 """The storage probe with real fio, and with a fio that lies."""
 
 import json
-import os
 import re
-import subprocess
 
 import pytest
 from hypothesis import given
@@ -18,6 +16,7 @@ from tests.support import (
     infrabench,
     metrics,
     need,
+    on_own_disk,
     reasons,
     small_storage,
 )
@@ -72,16 +71,6 @@ def test_missing_failing_or_lying_fio_never_passes(tmp_path, script, cause):
     assert document["verdict"] == "incomplete"
     assert cause in reasons(document)
     assert metrics(document) == {"storage.capacity"}
-
-
-def on_own_disk(directory, options):
-    """A command prefix under which `directory` is a private tmpfs."""
-    unshare = ["unshare", "--mount"] + (["--map-root-user"] if os.geteuid() else [])
-    mount = f'mount -t tmpfs -o {options} tmpfs "$0" && exec "$@"'
-    prefix = [*unshare, "sh", "-c", mount, str(directory)]
-    if subprocess.run([*prefix, "true"], check=False).returncode:
-        pytest.skip("cannot mount a tmpfs here")
-    return prefix
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ class Plan(Record, kw_only=True):
     level: Level
     steps: list[Step]
     narrowed: str = ""  # how --only or --skip cut the level down
-    patience: float = 45  # seconds to wait for an agent that is not connected
+    patience: float = 45.0  # seconds to wait for an agent that is not connected
 
     def steps_on(self, node: str) -> list[Step]:
         return [s for s in self.steps if s.scope is not Scope.ONCE or node == self.nodes[0]]

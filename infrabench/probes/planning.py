@@ -20,7 +20,7 @@ def make_step(name: str, level: Level, overrides: Overrides) -> Step:
         probe=name,
         options=options.model_dump(mode="json"),
         scope=model.scope,
-        deadline=options.timeout or options.deadline(),
+        deadline=float(options.timeout or options.deadline()),
         expects={kind: [m.name for m in options.expects(kind)] for kind in get_args(DeviceKind)},
     )
 
