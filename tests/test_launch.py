@@ -164,7 +164,7 @@ KUBERNETES = "--launch=kubernetes", "--image=example.test/infrabench", "--select
 
 
 def test_kubernetes_pods_request_their_nodes_devices_and_are_removed(kubernetes, tmp_path):
-    flags = *KUBERNETES, "--mount=/mnt/fs", "--mount=scratch:/scratch"
+    flags = *KUBERNETES, "--mount=/mnt/fs", "--mount=/nvme:/scratch"
     document = certified(*storage_run(tmp_path), *flags, **kubernetes.how)
     assert (document["verdict"], measured(document)) == ("pass", ["gpu-1", "gpu-2", "gpu-3"])
     pods = {pod["spec"]["nodeName"]: pod["spec"] for pod in kubernetes.pods.values()}

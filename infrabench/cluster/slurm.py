@@ -15,6 +15,8 @@ from infrabench.core.hostlist import expand, fold
 _TASK_LINE = re.compile(r"\s*(\d+): (.*)")
 _TASK_END = re.compile(r"srun: error: (\S+): tasks? ([\d,-]+): (.*)")
 
+_SETTLE = 0.5  # srun may report a task's end before its last words
+
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +40,10 @@ def _placement(launch: Launch, allocated: list[str]) -> tuple[list[str], list[st
 
 async def _listen(output: asyncio.StreamReader, said: deque[str], excuse: Excuse) -> None:
     last_words: dict[str, str] = {}
+
+    def blame(node: str, task: str, ending: str) -> None:
+        excuse(node, last_words.get(task) or ending, final=True)
+
     while line := await output.readline():
         text = line.decode(errors="replace").strip()
         if task := _TASK_LINE.fullmatch(text):
@@ -46,7 +52,7 @@ async def _listen(output: asyncio.StreamReader, said: deque[str], excuse: Excuse
         said.append(text)
         if ended := _TASK_END.fullmatch(text):
             for node, name in zip(expand(ended[1]), expand(f"t[{ended[2]}]"), strict=False):
-                excuse(node, last_words.get(name[1:]) or ended[3], final=True)
+                asyncio.get_running_loop().call_later(_SETTLE, blame, node, name[1:], ended[3])
 
 
 async def _await_allocation(name: str, srun: asyncio.subprocess.Process) -> list[str]:
@@ -98,11 +104,13 @@ async def agents(launch: Launch) -> AsyncIterator[list[str]]:
             if not nodes or not any(_TASK_END.fullmatch(line) for line in said):
                 raise InputError(" ".join(said))
 
-        def excuse_all(_: object) -> None:
+        def excuse_all() -> None:
             for node in nodes:
                 launch.excuse(node, " ".join(said) or "srun ended", final=True)
 
-        listener.add_done_callback(excuse_all)
+        listener.add_done_callback(
+            lambda _: asyncio.get_running_loop().call_later(2 * _SETTLE, excuse_all)
+        )
         started = True
         yield nodes
     finally:

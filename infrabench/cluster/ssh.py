@@ -33,7 +33,7 @@ class _Session(EventHandler):  # type: ignore[misc]
         task.set_default("stdout_msgtree", False)
         for node in launch.nodes:
             command = shlex.join([*launch.command, "--join", "-", "--node", node])
-            worker = task.shell(f"exec {command.replace('%', '%%')}", nodes=node, handler=self)
+            worker = task.shell(f"exec {command}", nodes=node, handler=self)
             worker.write(launch.join)
             worker.set_write_eof()
         task.timer(0.1, self, interval=0.1, autoclose=True)

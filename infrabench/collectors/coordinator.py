@@ -14,6 +14,7 @@ from infrabench.core.records import Outcome, encode
 GRACE_SECONDS = 20  # for an agent to stop a task and say so
 MAX_TRIES = 3  # of a step on a node, and of the plan on nodes that fell behind
 PATIENCE_SHARE = 0.05  # of a long step's deadline, during which its agent may be away
+REMIND_SECONDS = 50  # into a step, when its troubles so far are named
 _UNFINISHED = ("lost", "cancelled")
 
 
@@ -78,7 +79,13 @@ class Coordinator:
         for step in self._plan.steps:
             due = [node for node in nodes if step in self._plan.steps_on(node)]
             self._narrator.begin(step)
-            results = await asyncio.gather(*(self._step(node, step) for node in due))
+            reminder = asyncio.get_running_loop().call_later(
+                REMIND_SECONDS, self._remind, step, due
+            )
+            try:
+                results = await asyncio.gather(*(self._step(node, step) for node in due))
+            finally:
+                reminder.cancel()
             missing = {node for node, finished in zip(due, results, strict=True) if not finished}
             endings = [(node, outcome) for node in due for outcome in self._outcomes(node, step)]
             self._narrator.end(step, [*endings, *((node, self._absence(node)) for node in missing)])
@@ -86,6 +93,11 @@ class Coordinator:
             if not (nodes := [node for node in nodes if node not in missing]):
                 break
         return behind
+
+    def _remind(self, step: Step, nodes: list[str]) -> None:
+        absent = ((node, self._absence(node)) for node in nodes if not self._links.get(node))
+        ended = ((node, outcome) for node in nodes for outcome in self._outcomes(node, step))
+        self._narrator.so_far([*absent, *ended])
 
     def _waves(self, node: str, step: Step) -> list[list[Task]]:
         attempt = self._ledger.attempts[node, step.probe]

@@ -39,13 +39,17 @@ class Narrator:
         self._lines.append(
             f"{self._doing} {f'{how} after {took}' if endings else 'nothing to test'}"
         )
-        if self._run.plan.has(PREFLIGHT):  # The verdict may be days away, so say it now.
-            self._name((node, outcome.reason or outcome.status) for node, outcome in trouble)
-            if step.probe == DEVICES:
-                evidence = Evidence(self._run, self._run.criteria)
-                self._name((f.node, f.reason) for f in inventory.findings(evidence) if f.node)
-                busy = ((place, gpu) for place, gpu in evidence.gpus.items() if gpu.off_limits)
-                self._name((node, f"{name} is {gpu.off_limits}") for (node, name), gpu in busy)
+        if self._run.plan.has(PREFLIGHT) and step.probe == DEVICES:
+            evidence = Evidence(self._run, self._run.criteria)
+            self._name((f.node, f.reason) for f in inventory.findings(evidence) if f.node)
+            busy = ((place, gpu) for place, gpu in evidence.gpus.items() if gpu.off_limits)
+            self._name((node, f"{name}: {gpu.off_limits}") for (node, name), gpu in busy)
+        self.so_far(endings)
+
+    def so_far(self, endings: list[tuple[str, Outcome]]) -> None:
+        """A cluster's verdict may be days away, so its troubles are named as they come."""
+        if self._run.plan.has(PREFLIGHT):
+            self._name((n, o.reason or o.status) for n, o in endings if o.status != "done")
         self._tell()
 
     def _name(self, problems: Iterable[tuple[str, str]]) -> None:
