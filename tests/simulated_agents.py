@@ -6,9 +6,12 @@ A node is slow while STATE/NODE/slow exists. STATE/NODE/acknowledged logs what w
 """
 
 import asyncio
+import gc
 import os
 import sys
 from pathlib import Path
+
+import uvloop
 
 import infrabench.agent.agent
 from infrabench.agent.agent import Agent
@@ -77,4 +80,5 @@ async def main(join, nodes, state=None, seconds=0):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    gc.set_threshold(50_000)
+    uvloop.run(main(*sys.argv[1:]))

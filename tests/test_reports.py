@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from docs.make_metrics import metric_page
-from infrabench.cli.deliver import as_document
-from infrabench.core.certificate import parse_certificate
+from infrabench.core.certificate import as_json_lines, parse_certificate
 from infrabench.core.errors import InputError
 from infrabench.judge.verdict import judge
 from infrabench.report.html import render_html
@@ -59,6 +58,10 @@ def test_page_is_self_contained_and_keeps_text_as_text(failed, tmp_path):
     assert "&lt;img src=x" in dom
     assert dom.count("<polyline") == 4 * 8
     assert re.search(r'class="bad"><td class="what">host to device', dom)
+
+
+def as_document(certificate):
+    return b"".join(as_json_lines(certificate))
 
 
 DOCUMENT = as_document(judge(healthy_run(gpus=1), criteria("standard"))).decode()

@@ -12,11 +12,12 @@ from infrabench.core.plan import Task
 from infrabench.core.records import Outcome, decode, encode
 from infrabench.core.run import Event
 from infrabench.sensors.host import boot_id
-from infrabench.wire import MAX_MESSAGE_BYTES, PROTOCOL
+from infrabench.wire import PROTOCOL
 from infrabench.wire import infrabench_pb2 as wire
 from infrabench.wire.rpc import Channel, services
 
 IDLE_SECONDS = 120  # after which workers let go of the GPUs, should the collector not say so
+BATCH_BYTES = 16 * 2**10  # small, as the collector may hold one from every agent at once
 Ending = Literal["closed", "rekey", "dismissed"]
 
 
@@ -93,7 +94,7 @@ class Agent:
             batch, size = [], 0
             for result in self._spool.after(self._sent):
                 batch.append(result)
-                if (size := size + result.ByteSize()) > MAX_MESSAGE_BYTES // 4:
+                if (size := size + result.ByteSize()) > BATCH_BYTES:
                     break
             if batch:
                 self._sent += len(batch)

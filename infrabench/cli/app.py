@@ -1,5 +1,6 @@
 """The `infrabench` command."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -42,6 +43,7 @@ def _infrabench(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # A large run is millions of small records, and none is garbage.
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     try:
         app(prog_name="infrabench")

@@ -29,6 +29,8 @@ def collector(
     """Run a standing collector for agents to join."""
     import logging
 
+    import uvloop
+
     from infrabench.cli.daemon import make_state_directory, run_until_stopped
     from infrabench.cli.venues import allow_many_connections, own_hub
     from infrabench.collectors.server import secure_server
@@ -47,7 +49,7 @@ def collector(
                 logging.info("listening at %s; agent.join and admin.join are in %s", where, state)
                 await asyncio.Event().wait()
 
-    run_until_stopped(serve())
+    run_until_stopped(serve(), uvloop.run)
 
 
 def _site_tls(cert: Path | None, key: Path | None, ca: Path | None, advertise: str | None) -> "Tls":

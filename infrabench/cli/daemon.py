@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,9 @@ def make_state_directory(path: Path) -> None:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def run_until_stopped(work: Coroutine[None, None, None]) -> None:
+def run_until_stopped(
+    work: Coroutine[None, None, None], run: Callable[..., None] = asyncio.run
+) -> None:
     async def main() -> None:
         task = asyncio.create_task(work)
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -25,4 +27,4 @@ def run_until_stopped(work: Coroutine[None, None, None]) -> None:
             await task
 
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    asyncio.run(main())
+    run(main())

@@ -6,16 +6,13 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-import msgspec
 import typer
 
-from infrabench.core.certificate import Certificate
+from infrabench.core.certificate import Certificate, as_json_lines
 from infrabench.core.files import write_whole
-from infrabench.core.records import encode
 from infrabench.core.settings import blaming
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
-INDENT_UP_TO = 2**22  # bytes; nobody reads a larger certificate by eye
 
 
 def prepare(out: Path | None) -> None:
@@ -27,21 +24,13 @@ def prepare(out: Path | None) -> None:
                 trial.write(bytes(4096))
 
 
-def as_document(certificate: Certificate) -> bytes:
-    """JSON with the verdict first."""
-    first = ("schema", "verdict", "summary", "checks", "findings")
-    fields = dict.fromkeys((*first, *certificate.__struct_fields__))
-    document = encode({name: getattr(certificate, name) for name in fields})
-    return (msgspec.json.format(document) if len(document) < INDENT_UP_TO else document) + b"\n"
-
-
 def write_files(certificate: Certificate, out: Path) -> None:
     from infrabench.report.evidence import render_evidence
     from infrabench.report.html import render_html
     from infrabench.report.junit import render_junit
 
     out.mkdir(parents=True, exist_ok=True)
-    write_whole(out / "certificate.json", as_document(certificate))
+    write_whole(out / "certificate.json", as_json_lines(certificate))
     write_whole(out / "junit.xml", render_junit(certificate))
     write_whole(out / "report.html", render_html(certificate).encode())
     if certificate.findings:
@@ -62,7 +51,7 @@ def deliver(certificate: Certificate, out: Path | None, *, as_json: bool) -> NoR
             note = f"error: the certificate could not be saved in {out}: {error.strerror}"
     try:
         if as_json:
-            sys.stdout.buffer.write(as_document(certificate))
+            sys.stdout.buffer.writelines(as_json_lines(certificate))
         else:
             from infrabench.report.terminal import print_certificate
 

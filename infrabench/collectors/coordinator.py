@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from sys import intern
 
 from infrabench.collectors.ledger import Ledger, task_id
 from infrabench.collectors.links import Link, Links
@@ -104,7 +105,7 @@ class Coordinator:
         return [
             [
                 Task(
-                    id=task_id(self._run.id, step.probe, attempt, device.name),
+                    id=intern(task_id(self._run.id, step.probe, attempt, device.name)),
                     probe=step.probe,
                     options=step.options,
                     device=device,

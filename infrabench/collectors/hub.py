@@ -18,7 +18,7 @@ from infrabench.core.run import Run, decode_event, now
 from infrabench.core.status import Progress
 from infrabench.wire import infrabench_pb2 as wire
 
-COMMIT_SECONDS = 0.2  # results of this long share one commit
+COMMIT_SECONDS, COMMIT_ROWS = 0.2, 5000  # results share a commit, up to either of these
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +90,8 @@ class Hub:
             if current and self._live[id].ledger.receive(node, result, link.clock_error):
                 self.links.wake(node)
         self._unsaved.set()
+        if self.store.unsaved_rows > COMMIT_ROWS and not self._failing:
+            self._commit()
 
     def resume_interrupted(self) -> None:
         """After a restart: the agents have gone on with their tasks."""

@@ -1,6 +1,7 @@
 """Which results of a run have come, so that each is stored once and the run can resume."""
 
 from collections import Counter, defaultdict
+from sys import intern
 
 from infrabench.collectors.store import Store
 from infrabench.core.inventory import Driver, Host, Runtime
@@ -9,6 +10,7 @@ from infrabench.core.run import Event, Run, decode_event
 from infrabench.wire import infrabench_pb2 as wire
 
 MAX_RESULTS_PER_NODE, MAX_BYTES_PER_NODE = 100_000, 64 * 2**20  # in one run
+_DONE = Outcome(status="done")
 _OURS = -1  # the sequence of an outcome that the collector wrote
 
 
@@ -80,6 +82,7 @@ class Ledger:
         self._note(node, task, sequence, event, len(stored))
 
     def _note(self, node: str, task: str, sequence: int, event: Event, size: int) -> None:
+        task = intern(task)  # Every node has the same tasks.
         if sequence != _OURS:
             self._next[node][task] = sequence + 1
         self._results[node] += 1
@@ -87,6 +90,6 @@ class Ledger:
         if event.attempt > self.attempts[node, event.step]:
             self.attempts[node, event.step] = event.attempt
         if isinstance(event, Outcome):
-            self._outcomes[node][task] = event
+            self._outcomes[node][task] = _DONE if event.status == "done" else event
         elif isinstance(event, Host | Driver | Runtime):
             self.run.add(event)

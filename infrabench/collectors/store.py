@@ -18,7 +18,7 @@ BEGIN IMMEDIATE;
 CREATE TABLE runs (id TEXT PRIMARY KEY, header BLOB NOT NULL, verdict TEXT);
 CREATE TABLE events (
     run TEXT NOT NULL, node TEXT NOT NULL, task TEXT NOT NULL, sequence INTEGER NOT NULL,
-    event BLOB NOT NULL, UNIQUE (node, task, sequence)
+    event BLOB NOT NULL
 );
 CREATE INDEX events_of_run ON events (run);
 CREATE TABLE nodes (name TEXT PRIMARY KEY, key_digest TEXT NOT NULL);
@@ -50,7 +50,12 @@ class Store:
         self._headers[run.id] = encode(run.header())
 
     def add(self, row: Row) -> None:
+        """The run's ledger sees to it that no row comes twice."""
         self._rows.append(row)
+
+    @property
+    def unsaved_rows(self) -> int:
+        return len(self._rows)
 
     def flush(self) -> None:
         """Raises sqlite3.Error, as on a full disk, and then keeps everything for the next try."""
@@ -60,7 +65,7 @@ class Store:
                 "ON CONFLICT (id) DO UPDATE SET header = excluded.header, verdict = NULL",
                 self._headers.items(),
             )
-            self._db.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?)", self._rows)
+            self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", self._rows)
         self._rows, self._headers = [], {}
 
     def headers(self) -> list[Run]:

@@ -1,13 +1,13 @@
 """A judged run, and its stored form."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import msgspec
 
 from infrabench.core.errors import InputError
 from infrabench.core.finding import Finding
-from infrabench.core.records import Record, decode
+from infrabench.core.records import Record, decode, encode
 from infrabench.core.run import Run
 
 SCHEMA = 1
@@ -48,6 +48,24 @@ class Certificate(Run, kw_only=True):
     checks: list[Check]
     findings: list[Finding]
     references: list[Reference]
+
+
+def as_json_lines(certificate: Certificate) -> Iterator[bytes]:
+    """One JSON document, verdict first and a record to a line, never all in memory at once."""
+    first = ("schema", "verdict", "summary", "checks", "findings")
+    opening = b"{"
+    for name in dict.fromkeys((*first, *certificate.__struct_fields__)):
+        value = getattr(certificate, name)
+        yield b'%b\n  "%b": ' % (opening, name.encode())
+        if isinstance(value, list) and value:
+            yield from (
+                b"%b\n    %b" % (b"," if i else b"[", encode(x)) for i, x in enumerate(value)
+            )
+            yield b"\n  ]"
+        else:
+            yield encode(value)
+        opening = b","
+    yield b"\n}\n"
 
 
 class _Versioned(Record):

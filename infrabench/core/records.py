@@ -54,6 +54,8 @@ class Unsupported(Result, kw_only=True):
 class Series(array):  # type: ignore[type-arg]
     """Numbers packed as doubles, at a quarter of a list's size. NaN is unknown."""
 
+    __slots__ = ()
+
     @classmethod
     def of(cls, values: Iterable[float | None] = ()) -> "Series":
         return cls("d", [math.nan if value is None else value for value in values])

@@ -69,6 +69,7 @@ class Run(Record, kw_only=True):
         match event:
             case Measurement():
                 event.metric, event.unit = intern(event.metric), intern(event.unit)
+                event.case = intern(event.case)
                 self.measurements.append(event)
             case Outcome():
                 self.outcomes.append(event)

@@ -1,5 +1,6 @@
 """Holds the results against the plan: whatever is missing makes the run incomplete."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from infrabench.core.finding import Finding
@@ -11,6 +12,7 @@ from infrabench.core.units import SECONDS, show
 from infrabench.judge import serving
 from infrabench.judge.evidence import Evidence
 
+Reported = dict[tuple[str, str, str], set[str]]  # devices, by node, step and metric
 _ENDINGS = {
     "error": ("could not measure", "Remove the cause and run again."),
     "crashed": ("crashed", "Look for a driver or out-of-memory message in the kernel log."),
@@ -27,11 +29,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     run = evidence.run
     outcomes = {(o.node, o.device, o.step): o for o in run.outcomes}
     answers: list[Measurement | Unsupported] = [*run.measurements, *run.unsupported]
-    reported = {
-        (r.node, name, r.step, r.metric)
-        for r in answers
-        for name in (r.device, "node")  # A node's task names the parts that it measured.
-    }
+    reported: Reported = defaultdict(set)
+    for answer in answers:
+        reported[answer.node, answer.step, answer.metric].add(answer.device)
     heard = {o.node for o in run.outcomes if o.status != "lost"} | run.inventory.keys()
     excuses = {o.node: f": {o.reason}" for o in run.outcomes if o.status == "lost"}
     for node in run.plan.nodes:
@@ -95,11 +95,11 @@ def _ended_badly(outcome: Outcome) -> Finding:
     return finding
 
 
-def _unreported(
-    node: str, device: Device, step: Step, reported: set[tuple[str, str, str, str]]
-) -> Iterator[Finding]:
+def _unreported(node: str, device: Device, step: Step, reported: Reported) -> Iterator[Finding]:
     for metric in step.expects.get(device.kind, ()):
-        if (node, device.name, step.probe, metric) not in reported:
+        devices = reported.get((node, step.probe, metric), ())
+        # A node's task names the parts that it measured.
+        if not (devices if device.kind == "node" else device.name in devices):
             reason = f"{step.probe} ended without reporting {metric}"
             finding = _gap(node, device.name, reason, "Run again; if it repeats, it is a bug.")
             finding.metric, finding.step = metric, step.probe
