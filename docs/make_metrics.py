@@ -1,16 +1,18 @@
 """Prints docs/metrics.md from the metric catalog."""
 
-from infrabench.core.metrics import CATALOG, DTYPES, STATISTICS
+from infrabench.core.metrics import CATALOG, COLLECTIVES, DTYPES, STATISTICS
 
 HEAD = f"""# Metrics
 
 Generated from `infrabench/core/metrics.py` by `make docs`. Values are in base units.
-`<dtype>` is one of {", ".join(DTYPES)}, and `<statistic>` one of {", ".join(STATISTICS)}.
+`<dtype>` is one of {", ".join(DTYPES)}; `<statistic>` one of {", ".join(STATISTICS)};
+and `<operation>` one of {", ".join(COLLECTIVES)}.
 
 | Metric | Unit | Better | Meaning |
 |---|---|---|---|
 """
 PLACEHOLDERS = dict.fromkeys(DTYPES, "<dtype>") | dict.fromkeys(STATISTICS, "<statistic>")
+PLACEHOLDERS |= dict.fromkeys(COLLECTIVES, "<operation>")
 
 
 def family(name):

@@ -7,6 +7,7 @@ from infrabench.core.inventory import Driver, Gpu, Host, PciDevice, Runtime, Tor
 from infrabench.core.metrics import CATALOG, DTYPES
 from infrabench.core.records import Outcome, Series, Trace
 from infrabench.core.run import Run, now
+from infrabench.core.trials import Ready
 from infrabench.probes.planning import make_plan
 from infrabench.sensors.host import boot_id
 
@@ -114,17 +115,27 @@ class Node:
         ]
         return Runtime(torch="2.11.0+cu130", backend="cuda", gpus=gpus)
 
-    def events(self, probe, device):
+    def events(self, probe, device, seat=None):
         """What the node reports for one task, up to and including its outcome."""
+        if seat and not seat.leader:
+            yield Ready(address="127.0.0.1:1")
         if probe == "preflight":
             yield Outcome(status="done")
             return
-        if probe == "inventory":
-            yield self.host()
         if probe in ("inventory", "health"):
+            yield self.host()
             yield self.driver()
         elif probe == "devices":
             yield self.runtime()
+        elif probe == "pairs":
+            details = {"floor": 30e9, "network": "IB", "gpudirect": True}
+            yield self.reading(
+                "collective.pair.busbw", 48e9, case=f"with {seat.partner}", **details
+            )
+        elif probe in ("collective", "fabric"):
+            if seat.rank == 0 if seat else device.name == "gpu0":
+                case = "node" if probe == "collective" else "cluster"
+                yield self.reading("collective.all_reduce.busbw", 470e9, case=case, size=2**30)
         elif probe == "transfer" and device.kind == "node":
             for a in device.members:
                 for b in (b for b in device.members if b != a):

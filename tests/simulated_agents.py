@@ -31,7 +31,7 @@ class Runner:
         self.node.random.seed()
 
     async def run(self, task, emit):
-        *events, outcome = self.node.events(task.probe, task.device)
+        *events, outcome = self.node.events(task.probe, task.device, task.seat)
         try:
             for event in events:
                 slow = self.state and (self.state / "slow").exists()

@@ -14,7 +14,7 @@ def row(run, name, *profiles, **config):
 def test_every_row_is_shown_and_only_the_chosen_ones_gate():
     certificate = judge(healthy_run(), criteria("serve-realtime"))
     assert certificate.verdict == "pass"
-    assert {c.id: c.gating for c in certificate.checks[5:] if c.gating or c.status == "fail"} == {
+    assert {c.id: c.gating for c in certificate.checks[6:] if c.gating or c.status == "fail"} == {
         "peak_fp16": False,
         "token_latency": True,
         "card_throughput": True,

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from infrabench.core.errors import WrongResultError
-from infrabench.core.metrics import DTYPES
-from infrabench.kernels import gemm, patterns, streams
+from infrabench.core.metrics import COLLECTIVES, DTYPES
+from infrabench.kernels import collectives, gemm, patterns, streams
 from infrabench.kernels.generation import Generation, relative_error
 from infrabench.kernels.llama import SMALL, TEN_BILLION, Architecture, Llama, Sequences
 from infrabench.kernels.timing import time_until_stable
@@ -180,6 +180,18 @@ def test_kernel_that_disagrees_with_torch_is_not_used(monkeypatch):
     generation = Generation(model, 16, 8)
     assert "differs" in generation.why_not_triton
     assert generation.per_token().seconds > 0
+
+
+@pytest.mark.gpu
+def test_nccl_group_of_one_runs_every_operation():
+    with collectives.joined(
+        torch.distributed.HashStore(), "all", 0, 1, torch.device("cuda:0"), 60
+    ) as group:
+        for operation in COLLECTIVES:
+            assert group.measure(operation, 2**30, 0.02)[0] == 2**30
+        assert group.exchange(None, 2**20, 0.01).samples >= 3
+        assert group.transport()["backend"] == "nccl"
+    assert b"Using network" in os.pread(collectives._nccl_log(), 2**20, 0)
 
 
 def in_triton_interpreter():

@@ -10,6 +10,8 @@ from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from queue import SimpleQueue
 
+import msgspec
+
 from infrabench.core.errors import InputError, ProbeError, WrongResultError
 from infrabench.core.plan import Task
 from infrabench.core.records import Outcome, decode, encode
@@ -20,7 +22,7 @@ ORPHAN_GRACE = 20  # seconds to clean up once the agent is gone
 
 
 def _carry_out(task: Task, emit: Callable[[Event], None]) -> None:
-    probe, device = load_probe(task.probe), task.device
+    probe, device = load_probe(task.probe), msgspec.structs.replace(task.device, seat=task.seat)
     options = probe.options.parse(task.options)
     options.access().require_granted()
     if nearest := os.sched_getaffinity(0).intersection(device.nearest_cpus):

@@ -32,6 +32,7 @@ class Worker:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
         self._last_words, self._stopped = b"", False
+        self.met_for = ""  # the probe of its last task, if that ran in a group
         self._listener = asyncio.create_task(self._keep_last_words())
 
     @classmethod
@@ -62,7 +63,7 @@ class Worker:
     async def run(self, task: Task, emit: Callable[[Event], None]) -> Outcome:
         assert self._process.stdin
         assert self._process.stdout
-        self._last_words = b""
+        self._last_words, self.met_for = b"", task.probe if task.seat else ""
         self._process.stdin.write(encode(task) + b"\n")
         while (line := await self._process.stdout.readline()).endswith(b"\n"):
             event = decode_event(line)
@@ -100,6 +101,12 @@ class Worker:
         await asyncio.wait([self._listener], timeout=0.2)
 
 
+def _key(task: Task) -> str:
+    if task.seat and task.device.kind != "gpu" and (task.seat.local or task.device.kind == "node"):
+        return f"rank {task.seat.local}"
+    return task.device.uuid
+
+
 class Workers:
     """One worker for each GPU, and one for the CPU and the node."""
 
@@ -112,7 +119,7 @@ class Workers:
 
     async def run(self, task: Task, emit: Callable[[Event], None]) -> None:
         """Ends by emitting an outcome, whatever happens, also when cancelled."""
-        key, began = task.device.uuid, time.monotonic()
+        key, began = _key(task), time.monotonic()
         worker, reading, outcome = None, None, Outcome(status="cancelled")
         try:
             async with asyncio.timeout(task.deadline):
@@ -144,7 +151,9 @@ class Workers:
             self._spare += [
                 await Worker.start(self._access, "--warm") for _ in range(count - len(self._spare))
             ]
-        worker = self._idle.pop(task.device.uuid, None)
+        worker = self._idle.pop(_key(task), None)
+        if worker and worker.met_for not in ("", task.probe):
+            await worker.stop(HUNG_GRACE)  # NCCL keeps its first settings for the process's life.
         if worker is None and task.device.kind == "gpu" and self._spare:
             worker = self._spare.pop()
         return worker if worker and worker.alive else await Worker.start(self._access)

@@ -180,7 +180,10 @@ def _new_run(nodes: list[str], flags: dict[str, Any]) -> "Run":
         options.setdefault("burn", {}).setdefault("duration", config.expect.burn_in)
     remote = bool(flags["join"] or flags["launch"])
     only, skip = names(flags["only"]), names(flags["skip"])
-    plan = make_plan(nodes, level, options, only, skip, remote=remote)
+    plan = make_plan(
+        nodes, level, options, only, skip, remote=remote, shared=config.fabric.model_dump()
+    )
+    config.fabric.describe(plan)
     if flags["wait"] or flags["image"]:
         plan.patience = units.parse(flags["wait"] or IMAGE_PULL_SECONDS, units.SECONDS)
     return Run.new(plan, criteria)

@@ -16,9 +16,10 @@ from infrabench.core.criteria import (
     Limit,
 )
 from infrabench.core.errors import InputError, unknown
+from infrabench.core.hostlist import expand
 from infrabench.core.metrics import CATALOG
-from infrabench.core.plan import Level
-from infrabench.core.settings import CommaSeparated, Settings, blaming, read_toml
+from infrabench.core.plan import Level, Plan
+from infrabench.core.settings import Bandwidth, CommaSeparated, Settings, blaming, read_toml
 from infrabench.probes.registry import load_probe, probe_names
 
 BUILT_IN_PROFILES = Path(__file__).parent.parent / "profiles"
@@ -81,7 +82,26 @@ class Profile(Demands):
     include: Annotated[list[str], CommaSeparated] = []
 
 
+class Fabric(Settings):
+    """What all the probes that cross the network share."""
+
+    interface: str | None = None
+    link_rate: Bandwidth | None = None
+    management_cards: Annotated[list[str], CommaSeparated] = []
+    racks: dict[str, str] = {}  # a host list for each rack or leaf switch
+    all_pairs: bool = False
+
+    def describe(self, plan: Plan) -> None:
+        plan.all_pairs, plan.management_cards = self.all_pairs, self.management_cards
+        found = plan.racks
+        for rack, nodes in self.racks.items():
+            for node in expand(nodes):
+                if found.setdefault(node, rack) != rack:
+                    raise InputError(f"fabric.racks: {node} is in both {found[node]} and {rack}")
+
+
 class Config(Demands):
+    fabric: Fabric = Fabric()
     profiles: Annotated[list[str], CommaSeparated] = []
     level: Level | None = None
     expect: Expected = Expected()

@@ -63,7 +63,9 @@ def _command_for(name: str) -> typer.Typer:
         settings = load_config(config)
         criteria = make_criteria(profile or [], settings)
         overrides = probe_options(settings, criteria, {name: flags})
-        run = Run.new(make_plan([this_node()], "quick", overrides, only=[name]), criteria)
+        plan = make_plan([this_node()], "quick", overrides, only=[name])
+        settings.fabric.describe(plan)
+        run = Run.new(plan, criteria)
         measure(Order(run, out, keep=False), as_json=json)
 
     found = load_probe(name)

@@ -1,20 +1,18 @@
 """Carries out a plan: each step on all nodes together, through whatever comes and goes."""
 
 import asyncio
-import time
-from collections import defaultdict
 from collections.abc import Iterable
-from sys import intern
 
+from infrabench.collectors.dispatch import Dispatcher
 from infrabench.collectors.ledger import Ledger, task_id
-from infrabench.collectors.links import Link, Links
+from infrabench.collectors.links import Links
+from infrabench.collectors.meetings import Meetings
 from infrabench.collectors.narrator import Narrator
-from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, PREFLIGHT, Step, Task
-from infrabench.core.records import Outcome, encode
+from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, PREFLIGHT, Scope, Step, Task
+from infrabench.core.records import Outcome
+from infrabench.core.trials import Seat
 
-GRACE_SECONDS = 20  # for an agent to stop a task and say so
 MAX_TRIES = 3  # of a step on a node, and of the plan on nodes that fell behind
-PATIENCE_SHARE = 0.05  # of a long step's deadline, during which its agent may be away
 REMIND_SECONDS = 50  # into a step, when its troubles so far are named
 _UNFINISHED = ("lost", "cancelled")
 
@@ -23,7 +21,8 @@ class Coordinator:
     def __init__(self, links: Links, ledger: Ledger, narrator: Narrator) -> None:
         self._links, self._ledger, self._narrator = links, ledger, narrator
         self._run, self._plan = ledger.run, ledger.run.plan
-        self._issued: dict[str, set[str]] = defaultdict(set)  # by node; they may have ended
+        self._dispatcher = Dispatcher(links, ledger)
+        self._meetings = Meetings(links, ledger, self._dispatcher)
         self._gpus_before: dict[str, list[str]] = {}
 
     def look_again(self) -> None:
@@ -34,84 +33,68 @@ class Coordinator:
                 self._repeat(node, (PREFLIGHT, INVENTORY, DEVICES, HEALTH))
 
     async def carry_out(self) -> None:
-        nodes = self._plan.nodes
+        behind = self._plan.nodes
         for _ in range(MAX_TRIES):
-            behind = await self._one_pass(nodes)
-            nodes = [node for node in behind if self._links.get(node)]
-            if not nodes:
+            present = [node for node in self._plan.nodes if node in behind or self._links.get(node)]
+            behind = [node for node in await self._one_pass(present) if self._links.get(node)]
+            if not behind:
                 return
 
     async def wind_up(self) -> None:
-        """Stop what still runs, keep what it reports, and close the rest as lost."""
-        await asyncio.gather(*map(self._wind_up, self._plan.nodes))
-
-    async def _wind_up(self, node: str) -> None:
-        until = time.monotonic() + GRACE_SECONDS
-        if (link := self._links.get(node)) and (
-            running := link.known.intersection(self._open(node))
-        ):
-            link.send(cancel=running)
-            while (
-                self._open(node)
-                and self._links.get(node)
-                and (left := until - time.monotonic()) > 0
-            ):
-                await self._links.wait(node, left)
-        self._close(node, self._open(node), self._absence(node))
-        if link := self._links.get(node):
+        await asyncio.gather(*map(self._dispatcher.stop, self._plan.nodes))
+        for link in filter(None, map(self._links.get, self._plan.nodes)):
             link.known.clear()
             link.send(release=True)
 
-    def _absence(self, node: str) -> Outcome:
-        reason = self._links.excuses.get(node, "its agent is not connected")
-        return Outcome(status="lost", reason=reason)
-
-    def _open(self, node: str) -> set[str]:
-        self._issued[node] = {id for id in self._issued[node] if not self._ledger.outcome(node, id)}
-        return self._issued[node]
-
-    def _close(self, node: str, ids: Iterable[str], outcome: Outcome) -> None:
-        for id in list(ids):
-            self._ledger.end(node, id, Outcome(status=outcome.status, reason=outcome.reason))
-
-    async def _one_pass(self, nodes: list[str]) -> list[str]:
+    async def _one_pass(self, nodes: list[str]) -> set[str]:
         """Returns the nodes that fell behind. One that misses a step takes no later one."""
-        behind: list[str] = []
-        for step in self._plan.steps:
-            due = [node for node in nodes if step in self._plan.steps_on(node)]
-            self._narrator.begin(step)
-            reminder = asyncio.get_running_loop().call_later(
-                REMIND_SECONDS, self._remind, step, due
-            )
-            try:
-                results = await asyncio.gather(*(self._step(node, step) for node in due))
-            finally:
-                reminder.cancel()
-            missing = {node for node, finished in zip(due, results, strict=True) if not finished}
-            endings = [(node, outcome) for node in due for outcome in self._outcomes(node, step)]
-            self._narrator.end(step, [*endings, *((node, self._absence(node)) for node in missing)])
-            behind += missing
-            if not (nodes := [node for node in nodes if node not in missing]):
-                break
+        behind: set[str] = set()
+        for steps in self._plan.stages():
+            if present := [node for node in nodes if node not in behind]:
+                behind.update(*await asyncio.gather(*(self._everywhere(s, present) for s in steps)))
         return behind
 
-    def _remind(self, step: Step, nodes: list[str]) -> None:
-        absent = ((node, self._absence(node)) for node in nodes if not self._links.get(node))
-        ended = ((node, outcome) for node in nodes for outcome in self._outcomes(node, step))
-        self._narrator.so_far([*absent, *ended])
+    async def _everywhere(self, step: Step, nodes: list[str]) -> set[str]:
+        self._narrator.begin(step)
+        if step.spans_nodes:
+            self._narrator.end_trials(step, await self._meetings.carry_out(step, nodes))
+            return set()
+        due = [
+            node for node in nodes if step.scope is not Scope.ONCE or node == self._plan.nodes[0]
+        ]
+        reminder = asyncio.get_running_loop().call_later(
+            REMIND_SECONDS,
+            lambda: self._narrator.so_far(self._endings(step, due, self._away(due))),
+        )
+        try:
+            results = await asyncio.gather(*(self._step(node, step) for node in due))
+        finally:
+            reminder.cancel()
+        missing = {node for node, finished in zip(due, results, strict=True) if not finished}
+        self._narrator.end(step, self._endings(step, due, missing))
+        return missing
+
+    def _away(self, nodes: list[str]) -> set[str]:
+        return {node for node in nodes if not self._links.get(node)}
+
+    def _endings(self, step: Step, nodes: list[str], away: set[str]) -> list[tuple[str, Outcome]]:
+        ended = [(node, outcome) for node in nodes for outcome in self._outcomes(node, step)]
+        return [*ended, *((node, self._dispatcher.absence(node)) for node in away)]
 
     def _waves(self, node: str, step: Step) -> list[list[Task]]:
         attempt = self._ledger.attempts[node, step.probe]
+        together = step.scope is Scope.RANKS
         return [
             [
                 Task(
-                    id=intern(task_id(self._run.id, step.probe, attempt, device.name)),
+                    id=task_id(self._run.id, step.probe, attempt, device.name),
                     probe=step.probe,
                     options=step.options,
                     device=device,
                     deadline=step.deadline,
+                    seat=Seat(node=0, nodes=1, local=i, per_node=len(wave)) if together else None,
                 )
-                for device in wave
+                for i, device in enumerate(wave)
             ]
             for wave in step.waves(self._run.node(node))
         ]
@@ -132,11 +115,16 @@ class Coordinator:
         for probe in probes:
             self._ledger.attempts[node, probe] += 1
 
+    async def _wave(self, node: str, wave: list[Task]) -> bool:
+        if wave[0].seat:
+            return await self._meetings.seat({node: wave})
+        return await self._dispatcher.run(node, wave)
+
     async def _step(self, node: str, step: Step) -> bool:
         """False if the node is away. A step that was cut short is run again from its start."""
         for tries_left in reversed(range(MAX_TRIES + 1)):
             for wave in self._waves(node, step):
-                if not await self._wave(node, wave, step.deadline):
+                if not await self._wave(node, wave):
                     return False
                 outcomes = (self._ledger.outcome(node, task.id) for task in wave)
                 if tries_left and any(o and o.status in _UNFINISHED for o in outcomes):
@@ -150,38 +138,3 @@ class Coordinator:
         ):
             self._repeat(node, (other.probe for other in self._plan.steps if other.uses_devices))
         return True
-
-    async def _wave(self, node: str, tasks: list[Task], deadline: float) -> bool:
-        self._issued[node] |= {task.id for task in tasks}
-        patience = max(self._plan.patience, PATIENCE_SHARE * deadline)
-        link: Link | None = None
-        until = time.monotonic() + patience
-        while waiting := [task for task in tasks if not self._ledger.outcome(node, task.id)]:
-            if (current := self._links.get(node)) is not link:
-                link = current
-                until = time.monotonic() + (deadline + GRACE_SECONDS if link else patience)
-                if link:
-                    self._dispatch(node, link, waiting)
-            elif (left := until - time.monotonic()) > 0 and (
-                link or node not in self._links.hopeless
-            ):
-                await self._links.wait(node, left)
-            elif link:
-                link.send(cancel=[task.id for task in waiting])
-                silent = Outcome(status="timeout", reason="its agent did not say how it ended")
-                self._close(node, (task.id for task in waiting), silent)
-            else:
-                return False
-        return True
-
-    def _dispatch(self, node: str, link: Link, tasks: list[Task]) -> None:
-        new = {task.id: task for task in tasks if task.id not in link.known}
-        host, mid_run = self._run.node(node).host, tasks[0].probe not in (PREFLIGHT, INVENTORY)
-        if new and mid_run and host and host.boot != link.boot:
-            # Trying again could hide a node that dies under load.
-            self._close(node, new, Outcome(status="crashed", reason="the node rebooted"))
-        elif any(id in link.abandoned or self._ledger.has_results(node, id) for id in new):
-            self._close(node, new, Outcome(status="lost", reason="its agent was restarted"))
-        elif new:
-            link.known |= new.keys()
-            link.send(tasks=map(encode, new.values()))

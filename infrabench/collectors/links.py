@@ -12,7 +12,9 @@ from infrabench.wire import infrabench_pb2 as wire
 class Link:
     """One agent's stream."""
 
-    def __init__(self, hello: wire.Hello) -> None:
+    def __init__(self, hello: wire.Hello, peer: str) -> None:
+        kind, _, address = peer.rpartition(":")[0].partition(":")
+        self.address = address if kind == "ipv4" and not address.startswith("127.") else ""
         self.version, self.boot = hello.version[:40], hello.boot
         self.clock_error = hello.clock - time.time()
         self.known, self.abandoned = set(hello.known), set(hello.abandoned)

@@ -10,6 +10,7 @@ from infrabench.core.plan import DEVICES, PREFLIGHT, Step
 from infrabench.core.records import Outcome
 from infrabench.core.run import Run
 from infrabench.core.status import Progress
+from infrabench.core.trials import Trial
 from infrabench.core.units import SECONDS, show
 from infrabench.judge import inventory
 from infrabench.judge.evidence import Evidence
@@ -26,10 +27,20 @@ class Narrator:
         self._news.set()
         self._news = asyncio.Event()
 
-    def begin(self, step: Step) -> None:
+    def _title(self, step: Step) -> str:
         steps = self._run.plan.steps
-        number = f"{steps.index(step) + 1:>{len(str(len(steps)))}}"
-        self._doing, self._began = f"[{number}/{len(steps)}] {step.probe:<10}", time.monotonic()
+        return f"[{steps.index(step) + 1:>{len(str(len(steps)))}}/{len(steps)}] {step.probe:<10}"
+
+    def begin(self, step: Step) -> None:
+        self._doing, self._began = self._title(step), time.monotonic()
+        self._tell()
+
+    def end_trials(self, step: Step, trials: list[Trial]) -> None:
+        took = show(round(time.monotonic() - self._began, 1), SECONDS)
+        rounds = len({trial.attempt for trial in trials})
+        self._lines.append(
+            f"{self._title(step)} {f'{rounds} round(s) in {took}' if rounds else 'nothing to test'}"
+        )
         self._tell()
 
     def end(self, step: Step, endings: list[tuple[str, Outcome]]) -> None:
@@ -37,7 +48,7 @@ class Narrator:
         trouble = [(node, outcome) for node, outcome in endings if outcome.status != "done"]
         how = ", ".join(sorted({outcome.status for _, outcome in trouble})) or "done"
         self._lines.append(
-            f"{self._doing} {f'{how} after {took}' if endings else 'nothing to test'}"
+            f"{self._title(step)} {f'{how} after {took}' if endings else 'nothing to test'}"
         )
         if self._run.plan.has(PREFLIGHT) and step.probe == DEVICES:
             evidence = Evidence(self._run, self._run.criteria)

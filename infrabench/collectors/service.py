@@ -41,7 +41,7 @@ class AgentService:
             )
             self._hub.links.excuse(node, problem, final=True)
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
-        link = Link(hello)
+        link = Link(hello, context.peer())
         self._hub.greet(node, link)
         reader = asyncio.create_task(self._read(node, link, messages))
         try:

@@ -37,6 +37,7 @@ HEALTH_CHECKS = {
     "arithmetic": "Arithmetic",
     "hardware": "Hardware health",
     "performance": "Performance",
+    "fabric": "Fabric",
 }
 
 
@@ -56,6 +57,8 @@ class Expected(Settings):
     gpu_power_limit: Watts | None = None
     cores: PositiveInt | None = None
     host_memory: Bytes | None = None
+    rdma_ports: PositiveInt | None = None
+    rdma_rate: Bandwidth | None = None
     burn_in: Seconds | None = Field(default=None, ge=60)
     bad_nodes_allowed: int = Field(default=0, ge=0)
 

@@ -1,10 +1,12 @@
 """What a node holds, as the PCI bus, the driver and torch each see it."""
 
+from collections.abc import Container
 from typing import Literal
 
 import msgspec
 
 from infrabench.core.records import Record, Result
+from infrabench.core.trials import Seat
 
 # An idle GPU reports no used memory, and a CUDA context alone takes more than this.
 BUSY_BYTES = 256 * 2**20
@@ -25,6 +27,8 @@ class Device(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_nvml: bool = False
     nearest_cpus: tuple[int, ...] = ()
     members: tuple["Device", ...] = ()
+    pci_address: str = ""
+    seat: Seat | None = None  # set by the worker, in a step whose tasks form a group
     off_limits: str = ""  # why no probe may touch it
 
 
@@ -32,6 +36,27 @@ class PciDevice(Record, kw_only=True):
     address: str
     vendor: str
     product: str
+
+
+class Port(Record, kw_only=True):
+    """One port of an RDMA card."""
+
+    card: str
+    number: int
+    model: str
+    firmware: str
+    layer: str  # InfiniBand or Ethernet
+    state: str
+    physical: str
+    rate: float  # bytes per second
+    counters: dict[str, int]  # of errors
+
+    @property
+    def name(self) -> str:
+        return f"{self.card}:{self.number}"
+
+    def is_tested(self, management_cards: Container[str]) -> bool:
+        return self.state == "ACTIVE" and self.card not in management_cards
 
 
 class Host(Result, kw_only=True):
@@ -42,6 +67,7 @@ class Host(Result, kw_only=True):
     versions: dict[str, str]
     accelerators: list[PciDevice]
     environment: dict[str, str]  # the variables that hide GPUs or steer their libraries
+    ports: list[Port] = []
     boot: str = ""
     clock_error: float = 0.0  # seconds ahead of the collector, which fills this in
 
@@ -78,6 +104,8 @@ class Gpu(Record, kw_only=True, omit_defaults=True):
     retirement_pending: bool | None = None
     recovery_action: int | None = None
     active_nvlinks: int | None = None
+    nvlink_errors: int | None = None
+    pcie_errors: int | None = None  # replays
     nvswitch: bool | None = None
     fabric_state: int | None = None
     fabric_status: int | None = None
@@ -116,7 +144,9 @@ class Inventory(Record, kw_only=True):
     host: Host | None = None
     driver: Driver | None = None
     runtime: Runtime | None = None
-    driver_after: Driver | None = None  # read again after the last probe
+    # Read again after the last probe.
+    host_after: Host | None = None
+    driver_after: Driver | None = None
 
     def nvml(self, uuid: str) -> Gpu | None:
         return next((g for g in self.driver.gpus if g.uuid == uuid), None) if self.driver else None
@@ -136,6 +166,7 @@ class Inventory(Record, kw_only=True):
             torch_name=f"cuda:{seen.index}",
             model=seen.model,
             uuid=seen.uuid,
+            pci_address=gpu.pci_address or "" if gpu else "",
             has_nvml=gpu is not None,
             nearest_cpus=tuple(gpu.nearest_cpus or ()) if gpu else (),
             off_limits=_off_limits(seen, gpu),

@@ -112,6 +112,27 @@ SMALL_FILE_READ = declare("storage.small_file_read", units.FILES_PER_SECOND, "hi
                           "small-file reads", "Random open, read and close of 32,768-byte files.")
 STORAGE_CAPACITY = declare("storage.capacity", units.BYTES, "neither", "storage capacity",
                            "The size that df gives, or as declared.")
+Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
+COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
+BUS_BANDWIDTH = {
+    name: _bandwidth(f"collective.{name}.busbw", f"{name.replace('_', '-')} bus bandwidth",
+                     "At the largest size, by nccl-tests' formulas.")
+    for name in COLLECTIVES
+}
+COLLECTIVE_LATENCY = {
+    name: declare(f"collective.{name}.latency", units.SECONDS, "lower",
+                  f"{name.replace('_', '-')} latency", "Of one call at the smallest size.")
+    for name in COLLECTIVES
+}
+PAIR_BANDWIDTH = _bandwidth("collective.pair.busbw", "all-reduce in pairs",
+                            "Between one GPU, or the CPU, of each of two nodes.")
+BISECTION = _bandwidth("collective.bisection", "bisection bandwidth",
+                       "From one half of the nodes to the other, as they send the same back.")
+RDMA_BANDWIDTH = _bandwidth("rdma.write_bw", "RDMA write", "From one port, by ib_write_bw.")
+RDMA_LATENCY = declare("rdma.write_latency", units.SECONDS, "lower", "RDMA write latency",
+                       "Typical, by ib_write_lat.")
+SOAK_NETWORK = _bandwidth("soak.network", "network during burn-in", "A node's slowest lap.")
+SOAK_STORAGE = _bandwidth("soak.storage", "storage during burn-in", "A node's slowest reads.")
 _SERVED_TIMES = {
     "ttft": ("first token", "From a request's start to its first output."),
     "tpot": ("time per token", "Of each reply, after its first delivery."),

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from infrabench.core.inventory import Device, DeviceKind, Inventory
 from infrabench.core.records import Record
+from infrabench.core.trials import Seat
 
 Level = Literal["quick", "full", "burn-in"]
 
@@ -19,6 +20,9 @@ class Scope(StrEnum):
     COMPUTE = "compute"  # every GPU at once, or the CPU where there is none
     MEMORIES = "memories"  # every GPU at once, then the CPU
     LINKS = "links"  # one GPU at a time, then the node if it has several
+    RANKS = "ranks"  # a node's GPUs as one group, if it has several
+    PAIRS = "pairs"  # two nodes as a group, in rounds
+    CLUSTER = "cluster"  # one group of all the nodes that did well in pairs
 
 
 class Step(Record, kw_only=True):
@@ -27,6 +31,25 @@ class Step(Record, kw_only=True):
     scope: Scope
     deadline: float  # seconds for each task
     expects: dict[DeviceKind, list[str]]  # the metrics that each task owes
+    beside: str = ""  # the step that it runs at the same time as
+    on_hosts: bool = False  # a group has one rank a node, not one a GPU
+    on_cards: bool = False  # the same, and only nodes with RDMA ports take part
+
+    @property
+    def spans_nodes(self) -> bool:
+        return self.scope in (Scope.PAIRS, Scope.CLUSTER)
+
+    def members(self, inventory: Inventory) -> list[Device]:
+        """A node's ranks in a step that spans nodes."""
+        gpus = [gpu for gpu in inventory.gpus() if not gpu.off_limits]
+        if not (inventory.runtime and inventory.host):
+            return []
+        left_out = self.options.get("management_cards", ())
+        if self.on_cards and not any(port.is_tested(left_out) for port in inventory.host.ports):
+            return []
+        if self.on_hosts or self.on_cards:
+            return [Device(name="node", kind="node", members=tuple(gpus))]
+        return gpus if inventory.gpus() else [inventory.cpu()]
 
     @property
     def uses_devices(self) -> bool:
@@ -38,7 +61,17 @@ class Step(Record, kw_only=True):
         gpus = [gpu for gpu in seen if not gpu.off_limits]
         node = Device(name="node", kind="node", members=tuple(gpus))
         cpu = [inventory.cpu()] if inventory.runtime else []
+        ranks = (
+            gpus
+            if seen
+            else [
+                Device(name=f"cpu{i}", kind="cpu")
+                for i in range(self.options.get("cpu_ranks", 0))
+                if cpu
+            ]
+        )
         waves = {
+            Scope.RANKS: [ranks if len(ranks) > 1 else []],
             Scope.ONCE: [[node]],
             Scope.NODE: [[node]],
             Scope.GPUS: [gpus],
@@ -46,7 +79,7 @@ class Step(Record, kw_only=True):
             Scope.MEMORIES: [gpus, cpu],
             Scope.LINKS: [*([gpu] for gpu in gpus), [node] if len(gpus) > 1 else []],
         }
-        return [wave for wave in waves[self.scope] if wave]
+        return [wave for wave in waves.get(self.scope, ()) if wave]
 
 
 class Plan(Record, kw_only=True):
@@ -54,10 +87,22 @@ class Plan(Record, kw_only=True):
     level: Level
     steps: list[Step]
     narrowed: str = ""  # how --only or --skip cut the level down
+    asked: list[str] = []  # the probes that --only named, each of which must measure something
+    racks: dict[str, str] = {}  # by node
+    all_pairs: bool = False
+    management_cards: list[str] = []
     patience: float = 45.0  # seconds to wait for an agent that is not connected
 
     def steps_on(self, node: str) -> list[Step]:
         return [s for s in self.steps if s.scope is not Scope.ONCE or node == self.nodes[0]]
+
+    def stages(self) -> list[list[Step]]:
+        """The steps in order, with those that run at the same time together."""
+        return [
+            [step, *(other for other in self.steps if other.beside == step.probe)]
+            for step in self.steps
+            if not self.has(step.beside)
+        ]
 
     def has(self, probe: str) -> bool:
         return any(step.probe == probe for step in self.steps)
@@ -71,3 +116,4 @@ class Task(Record, kw_only=True):
     options: dict[str, Any]
     device: Device
     deadline: float
+    seat: Seat | None = None

@@ -65,7 +65,7 @@ class Trace(Result, kw_only=True):
     """Signals over time. Later pieces with the same origin and name extend it."""
 
     name: str
-    times: Series  # seconds since the task began
+    times: Series  # seconds since the task began, or the sizes of a sweep
     signals: dict[str, Series]
 
     def values(self, signal: str) -> list[float]:
@@ -88,7 +88,7 @@ class Raw(Result, kw_only=True):
         return cls(command=shlex.join(command), gzipped=gzip.compress(text, mtime=0))
 
 
-Status = Literal["done", "wrong", "error", "crashed", "timeout", "cancelled", "lost"]
+Status = Literal["done", "wrong", "error", "crashed", "timeout", "cancelled", "lost", "unstarted"]
 
 
 class Outcome(Result, kw_only=True, gc=False):

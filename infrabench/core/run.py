@@ -22,8 +22,21 @@ from infrabench.core.records import (
     Xid,
     decoder,
 )
+from infrabench.core.trials import Ready, Trial
 
-Event = Measurement | Unsupported | Trace | Xid | Raw | Outcome | Host | Driver | Runtime
+Event = (
+    Measurement
+    | Unsupported
+    | Trace
+    | Xid
+    | Raw
+    | Ready
+    | Trial
+    | Outcome
+    | Host
+    | Driver
+    | Runtime
+)
 decode_event = decoder(Event).decode
 
 
@@ -47,6 +60,7 @@ class Run(Record, kw_only=True):
     xids: list[Xid] = []
     traces: list[Trace] = []
     raw: list[Raw] = []
+    trials: list[Trial] = []
     superseded: list[Measurement | Outcome] = []  # by later attempts
     history: list[Earlier] = []
 
@@ -81,12 +95,18 @@ class Run(Record, kw_only=True):
                 self.xids.append(event)
             case Raw():
                 self.raw.append(event)
+            case Trial():
+                self.trials.append(event)
+            case Ready():
+                pass
             case _:
                 self._describe(self.inventory.setdefault(event.node, Inventory()), event)
 
     @staticmethod
     def _describe(inventory: Inventory, event: Host | Driver | Runtime) -> None:
-        if isinstance(event, Host):
+        if isinstance(event, Host) and event.step == HEALTH:
+            inventory.host_after = event
+        elif isinstance(event, Host):
             inventory.host = event
         elif isinstance(event, Runtime):
             inventory.runtime = event

@@ -12,8 +12,9 @@ ACTION = "Take it out of service and have it replaced: it corrupts data."
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
+    shared = {step.probe for step in evidence.run.plan.steps if step.spans_nodes}  # judge.fabric's
     for outcome in evidence.run.outcomes:
-        if outcome.status == "wrong":
+        if outcome.status == "wrong" and outcome.step not in shared:
             yield Finding(
                 node=outcome.node,
                 device=None if outcome.device == "node" else outcome.device,

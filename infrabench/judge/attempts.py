@@ -19,14 +19,15 @@ def settled(run: Run) -> Run:
     """Earlier attempts move to `superseded`. Wrong results, Xids and traces are never set aside."""
     results: list[Measurement | Outcome] = [*run.measurements, *run.outcomes]
     latest: dict[tuple[str, str], int] = {}
-    for result in (result for result in results if result.attempt):
+    in_rounds = {step.probe for step in run.plan.steps if step.spans_nodes}
+    for result in (r for r in results if r.attempt and r.step not in in_rounds):
         key = result.node, result.step
         latest[key] = max(result.attempt, latest.get(key, 0))
     if not latest:
         return run
 
     def stands(result: Measurement | Outcome) -> bool:
-        return result.attempt == latest.get((result.node, result.step), 0) or _shows_corruption(
+        return result.attempt >= latest.get((result.node, result.step), 0) or _shows_corruption(
             result
         )
 

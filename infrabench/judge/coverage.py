@@ -21,6 +21,7 @@ _ENDINGS = {
         "Look for a stuck driver or mount in the kernel log; it may need a reboot.",
     ),
     "cancelled": ("was cancelled", "Run again to the end."),
+    "unstarted": ("did not start", "Run again."),
     "lost": ("was lost", "Check the node and its network, then run again."),
 }
 
@@ -76,6 +77,10 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     ):
         reason, action = f"{probe} was run again: {reason}", "Find out why it went away."
         yield Finding(node=node, severity="warn", reason=reason, action=action)
+    for probe in set(run.plan.asked) - {outcome.step for outcome in run.outcomes}:
+        if all(run.node(node).runtime for node in run.plan.nodes):
+            reason = f"{probe} was asked for, and found no hardware that it can measure"
+            yield _gap("", None, reason, "Leave it out, or run it where it applies.")
     if run.finished is None:
         yield _gap("", None, "the run has not ended", "Wait for it, or resume it if it was killed.")
     yield from _short_burns(evidence)

@@ -20,6 +20,7 @@ _COOLING = "Check the airflow, heat sink and coolant."
 _RESET = "Drain the node and reset the GPU; if it returns, have the GPU replaced."
 PERSISTENT_SHARE = 0.25  # of a burn's samples
 MAX_NEW_CORRECTED_ERRORS = 10
+MAX_NEW_LINK_ERRORS = 80  # outside a burn-in; as DCGM allows for PCIe
 MAX_REMAPPED_ROWS = 10
 DRIFT_LEAST_SECONDS, DRIFT_WARN, DRIFT_FAIL = 60, 0.05, 0.10
 
@@ -38,6 +39,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 _memory(gpu, latest),
                 _throttling(gpu, traces),
                 _pcie(gpu, traces),
+                _link_errors(gpu, latest, strict=evidence.run.plan.level == "burn-in"),
                 _power(gpu, evidence.criteria.expected.gpu_power_limit),
                 _nvlink(latest) if len(before) > 1 else (),
             )
@@ -128,6 +130,13 @@ def _pcie(gpu: Gpu, traces: list[Trace]) -> Iterator[Problem]:
     elif slot and card and slot < card:
         reason = f"the slot allows PCIe gen {slot}, and the card gen {card}"
         yield "fail" if card - slot > 1 else "warn", reason, action
+
+
+def _link_errors(before: Gpu, after: Gpu, *, strict: bool) -> Iterator[Problem]:
+    for link, field in (("PCIe", "pcie_errors"), ("NVLink", "nvlink_errors")):
+        if (new := (getattr(after, field) or 0) - (getattr(before, field) or 0)) > 0:
+            severity: Severity = "fail" if strict or new > MAX_NEW_LINK_ERRORS else "warn"
+            yield severity, f"{new:,} {link} error(s) during the run", "Reseat the card."
 
 
 def _power(gpu: Gpu, agreed: float | None) -> Iterator[Problem]:

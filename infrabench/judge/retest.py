@@ -7,6 +7,7 @@ from infrabench.core.finding import Earlier
 from infrabench.core.hostlist import fold
 from infrabench.core.plan import Scope
 from infrabench.core.run import Run
+from infrabench.core.trials import Trial
 from infrabench.judge.verdict import judge
 
 _RESULTS = ("measurements", "unsupported", "outcomes", "xids", "traces", "raw", "superseded")
@@ -16,13 +17,16 @@ def plan_retest(earlier: Run, nodes: list[str] | None, replaces: list[str]) -> R
     """The same steps and criteria, by default on the nodes that did not pass."""
     if strangers := set(replaces) - set(earlier.plan.nodes):
         raise InputError(f"{fold(strangers)} cannot be replaced: not in run {earlier.id}")
+    bad = {f.node for f in judge(earlier, earlier.criteria).findings if f.severity != "warn"}
     if nodes is None:
-        bad = {f.node for f in judge(earlier, earlier.criteria).findings if f.severity != "warn"}
         nodes = [node for node in earlier.plan.nodes if node in bad and node not in replaces]
     if not nodes:
         raise InputError(f"no node of run {earlier.id} needs a retest; name some with --nodes")
     if len(replaces) > len(set(nodes) - set(earlier.plan.nodes)):
         raise InputError("--nodes must bring a new node for each one that is replaced")
+    if any(step.spans_nodes for step in earlier.plan.steps):  # Their links need sound partners.
+        sound = [node for node in earlier.plan.nodes if node not in (*bad, *nodes, *replaces)]
+        nodes = [*nodes, *sound[-max(3, len(nodes)) :]]
     lead = earlier.plan.nodes[0]
     redo_lead = lead in (*nodes, *replaces)
     plan = msgspec.structs.replace(
@@ -33,6 +37,17 @@ def plan_retest(earlier: Run, nodes: list[str] | None, replaces: list[str]) -> R
     run = Run.new(plan, earlier.criteria)
     run.retest_of, run.replaces = earlier.id, replaces
     return run
+
+
+def _disowned(trial: Trial, gone: set[str]) -> Trial:
+    """It still speaks for the nodes that stay, and no longer for those that were retested."""
+    names = {node: f"{node} (earlier)" if node in gone else node for node in trial.nodes}
+    return msgspec.structs.replace(
+        trial,
+        nodes=list(names.values()),
+        statuses={names[node]: status for node, status in trial.statuses.items()},
+        reasons={names[node]: reason for node, reason in trial.reasons.items()},
+    )
 
 
 def merge(earlier: Run, later: Run) -> Run:
@@ -54,6 +69,7 @@ def merge(earlier: Run, later: Run) -> Run:
             earlier.plan, nodes=list(dict.fromkeys([*lead, *nodes, *later.plan.nodes]))
         ),
         inventory={n: i for n, i in earlier.inventory.items() if n not in gone} | later.inventory,
+        trials=[*(_disowned(trial, gone) for trial in earlier.trials), *later.trials],
         history=[*earlier.history, *history],
         **{
             name: [

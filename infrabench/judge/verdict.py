@@ -12,17 +12,19 @@ from infrabench.core.run import Run
 from infrabench.judge import (
     arithmetic,
     coverage,
+    fabric,
     hardware,
     history,
     inventory,
     performance,
+    ports,
     requirements,
 )
 from infrabench.judge.attempts import settled
 from infrabench.judge.bounds import Bounds
 from infrabench.judge.evidence import Evidence, Place
 
-_SELF_CHECKING = ("gemm.", "memory.", "transfer.", "integrity.")
+_SELF_CHECKING = ("gemm.", "memory.", "transfer.", "integrity.", "collective.")
 
 
 def judge(run: Run, criteria: Criteria) -> Certificate:
@@ -35,6 +37,7 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
         "arithmetic": list(arithmetic.findings(evidence)),
         "hardware": list(hardware.findings(evidence)),
         "performance": list(performance.findings(evidence, bounds)),
+        "fabric": [*ports.findings(evidence), *fabric.findings(evidence)],
     }
     for finding in history.findings(evidence):
         by_check.get(finding.check, by_check["hardware"]).append(finding)
@@ -74,6 +77,9 @@ def _clean_checks(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) ->
     held = sum(r.metric in bounds.get((r.node, r.device), ()) for r in run.measurements)
     held += sum(len(evidence.readings(limit.metric)) for limit in evidence.criteria.limits)
     held += len(evidence.loads[:1])  # its failed requests
+    linked = any(metric.startswith(("collective.", "rdma.")) for metric in evidence.metrics) or any(
+        each.host and each.host.ports for each in run.inventory.values()
+    )
     computed = any(metric.startswith(_SELF_CHECKING) for metric in evidence.metrics)
     rows = {
         "coverage": (True, "every planned test ran", ""),
@@ -81,6 +87,7 @@ def _clean_checks(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) ->
         "arithmetic": (computed, "every checked result was right", "nothing was computed"),
         "hardware": (read, f"no fault reported for {read:,} GPU(s)", "no GPU driver to ask"),
         "performance": (held, f"{held:,} reading(s) within bounds", "no floor applies"),
+        "fabric": (linked, "every link and port tested is sound", "no link was tested"),
     }
     return {
         name: Check(

@@ -23,6 +23,12 @@ class ProbeOptions(Settings):
     programs: ClassVar[tuple[str, ...]] = ()  # that must be on the PATH
     # The levels that include the probe, and the options that each changes.
     levels: ClassVar[LevelOptions] = {"quick": {}, "full": {}, "burn-in": {}}
+    when_asked: ClassVar[dict[str, object]] = {}  # options for when --only names the probe
+    part_of: ClassVar[str] = ""  # another probe, whose name in --only or --skip covers this one
+    # As in core.plan.Step.
+    beside: ClassVar[str] = ""
+    on_hosts: ClassVar[bool] = False
+    on_cards: ClassVar[bool] = False
 
     timeout: Seconds | None = Field(None, gt=0, description="Time allowed on each device.")
 

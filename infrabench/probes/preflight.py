@@ -11,7 +11,9 @@ from infrabench.core.inventory import Device
 from infrabench.core.plan import Scope
 from infrabench.core.records import Measurement
 from infrabench.probes.base import ProbeOptions
+from infrabench.probes.meeting import MeetingOptions
 from infrabench.probes.registry import load_probe
+from infrabench.sensors.network import choose_interface
 
 
 class Options(ProbeOptions):
@@ -29,13 +31,17 @@ def _lacks(name: str, values: dict[str, Any]) -> Iterator[str]:
         yield from (f"{p} is not installed" for p in options.programs if not shutil.which(p))
         if options.scope is not Scope.NODE and not find_spec("torch"):
             yield "torch is not installed"
+        if isinstance(options, MeetingOptions) and options.interface:
+            choose_interface(options.interface, "")
+        if isinstance(options, MeetingOptions) and options.on_cards and options.ports():
+            yield from ["perftest is not installed"] * (not shutil.which("ib_write_bw"))
         options.access().require_granted()
         options.check_files()
         paths = options.access().paths
         yield from (
             f"{p} is not writable" for p in paths if os.path.isdir(p) and not os.access(p, os.W_OK)
         )
-    except InputError as error:
+    except (InputError, ProbeError) as error:
         yield str(error)
 
 

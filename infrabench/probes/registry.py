@@ -23,8 +23,13 @@ BUILT_IN = (
     "decode",
     "integrity",
     "burn",
+    "soak",
     "storage",
     "serve",
+    "collective",
+    "rdma",
+    "pairs",
+    "fabric",
 )
 READERS = (PREFLIGHT, INVENTORY, DEVICES, HEALTH)
 

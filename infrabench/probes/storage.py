@@ -156,3 +156,14 @@ def _small_files(
         passes=round(read.moved / written.moved, 1),
         **about,
     )
+
+
+def churn(parent: Path, seconds: float) -> float:
+    """One lap of load for a burn-in: write, then read for that long. Returns the read rate."""
+    from infrabench.core.scratch import scratch_directory
+
+    options = Options.parse({"seconds": seconds})
+    with scratch_directory(parent) as directory:
+        size, _ = _fitting(os.statvfs(directory), options, parent)
+        readings = _sequential(directory, size, options, {})
+        return [r.value for r in readings if isinstance(r, Measurement)][-1]

@@ -1,7 +1,7 @@
 """The geometry of line charts, which the template draws as SVG."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from infrabench.core.certificate import Certificate
@@ -47,6 +47,10 @@ def line_chart(
 ) -> Chart:
     x = Axis.covering((x for points in series.values() for x, _ in points), x_unit)
     y = Axis.covering((y for points in series.values() for _, y in points), y_unit)
+    return drawn(title, series, x, y, marked=marked)
+
+
+def drawn(title: str, series: Mapping[str, Points], x: Axis, y: Axis, *, marked: bool) -> Chart:
     lines = {
         name: " ".join(f"{a / x.top * WIDTH:.1f},{(1 - b / y.top) * HEIGHT:.1f}" for a, b in points)
         for name, points in series.items()

@@ -29,6 +29,8 @@ def reproduction(finding: Finding, steps: list[Step]) -> str:
     """The command that shows the finding again, when run on its node."""
     probe = finding.step or {"hardware": "burn"}.get(finding.check)
     for step in steps:
+        if step.probe == probe and step.spans_nodes:
+            return f"infrabench certify --only {probe}, over this node and three healthy ones"
         if step.probe == probe and probe not in (PREFLIGHT, INVENTORY, DEVICES, HEALTH):
             options = {
                 k: v for k, v in step.options.items() if v not in (None, "") and k != "records"

@@ -5,11 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from infrabench.core.certificate import Certificate, Reference
-from infrabench.core.metrics import CATALOG, HIGHEST_LOAD, P2P, label_of
+from infrabench.core.metrics import CATALOG, HIGHEST_LOAD, label_of
 from infrabench.core.records import Measurement
-from infrabench.core.units import BYTES, show
+from infrabench.core.units import BYTES, SECONDS, digits, scale_for, show
 
 MAX_TEXT = 600
+FABRIC = "Fabric"
 
 
 def printable(text: str) -> str:
@@ -38,7 +39,9 @@ class Row:
 
     @property
     def value(self) -> float:
-        """The median, or for a count of errors the total."""
+        """The median; the worst if any is at fault; for a count of errors the total."""
+        if self.faulted and not _counts_errors(self.readings[0]):
+            return self.high if self.unit == SECONDS else self.low
         values = [reading.value for reading in self.readings]
         return sum(values) if _counts_errors(self.readings[0]) else statistics.median(values)
 
@@ -51,7 +54,8 @@ class Row:
         first = self.readings[0]
         notes = []
         if self.low != self.high:
-            notes.append(f"{show(self.low, self.unit)} to {show(self.high, self.unit)}")
+            lowest = digits(self.low / scale_for(self.high, self.unit)[1])
+            notes.append(f"range {lowest} to {show(self.high, self.unit)}")
         elif first.spread is not None:
             notes.append(f"spread {first.spread:.1%}")
         if tested := sum(reading.number("tested_bytes") for reading in self.readings):
@@ -85,12 +89,21 @@ def sections(certificate: Certificate) -> dict[str, list[Row]]:
         title = models.get((reading.node, reading.device)) or reading.device
         if directory := reading.detail("directory"):
             title = f"Storage: {directory} ({reading.detail('file_system')})"
-        case = "" if reading.metric == P2P.name or _counts_errors(reading) else reading.case
+        if reading.metric.startswith(("collective.", "rdma.", "soak.")):
+            title = FABRIC
+        pooled = reading.case.startswith(("to ", "with ")) or _counts_errors(reading)
+        case = (
+            ""
+            if pooled
+            else reading.case.rstrip(" 0123456789")
+            if title == FABRIC
+            else reading.case
+        )
         groups[title].setdefault((reading.metric, case), []).append(reading)
     result = {}
     for title, rows in groups.items():
         count = len({(r.node, r.device) for readings in rows.values() for r in readings})
-        result[f"{count:,} × {title}" if count > 1 else title] = [
+        result[f"{count:,} × {title}" if count > 1 and title != FABRIC else title] = [
             Row(
                 label_of(metric) + (f" ({case})" if case else ""),
                 readings,

@@ -9,6 +9,7 @@ import psutil
 
 from infrabench import __version__
 from infrabench.core.inventory import Host, PciDevice
+from infrabench.sensors.infiniband import read_ports
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 NVIDIA, AMD = "0x10de", "0x1002"
@@ -76,7 +77,10 @@ def read_host() -> Host:
         memory=psutil.virtual_memory().total,
         kernel=platform.release(),
         boot=boot_id(),
+        ports=read_ports(),
         versions={"infrabench": __version__, "python": platform.python_version()},
         accelerators=pci_accelerators(),
-        environment={name: os.environ[name] for name in _RECORDED_VARIABLES if name in os.environ},
+        environment={
+            k: v for k, v in os.environ.items() if k in _RECORDED_VARIABLES or k.startswith("NCCL_")
+        },
     )

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import pynvml
@@ -18,6 +18,7 @@ _UNSUPPORTED = {
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
 }
 _RECOVERY_ACTION_FIELD = 230
+_NVLINK_ERROR_FIELDS = (161, 162, 163)  # replays, recoveries and CRC errors of one link
 _MAX_NVLINKS = 18
 
 
@@ -45,6 +46,17 @@ class Card:
         value = self.get(name, *arguments)
         return None if value is None else change(value)
 
+    def total(self, fields: Sequence[int | tuple[int, int]]) -> int | None:
+        """The sum of those of the fields that are supported. A tuple is a field and a link."""
+        answers = self.get("FieldValues", fields) if fields else None
+        wide = (pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG, pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG)
+        values = [
+            answer.value.ullVal if answer.valueType in wide else answer.value.uiVal
+            for answer in answers or ()
+            if answer.nvmlReturn == pynvml.NVML_SUCCESS
+        ]
+        return sum(values) if values else None
+
     def clock_events(self) -> int | None:
         events: int | None = self.get("CurrentClocksEventReasons")
         return self.get("CurrentClocksThrottleReasons") if events is None else events
@@ -66,7 +78,6 @@ class Card:
         bus_bits = self.get("MemoryBusWidth")
         remaps = self.get("RemappedRows")
         links = [self.get("NvLinkState", link) for link in range(_MAX_NVLINKS)]
-        recovery = self.convert(lambda fields: fields[0], "FieldValues", [_RECOVERY_ACTION_FIELD])
         fabric = pynvml.c_nvmlGpuFabricInfo_t()
         self.get("GpuFabricInfo", ctypes.byref(fabric))
         ecc_errors = [
@@ -103,7 +114,11 @@ class Card:
             remap_pending=bool(remaps[2]) if remaps else None,
             remap_failed=bool(remaps[3]) if remaps else None,
             retirement_pending=self.convert(bool, "RetiredPagesPendingStatus"),
-            recovery_action=recovery.value.uiVal if recovery and not recovery.nvmlReturn else None,
+            recovery_action=self.total([_RECOVERY_ACTION_FIELD]),
+            pcie_errors=self.get("PcieReplayCounter"),
+            nvlink_errors=self.total(
+                [(f, i) for f in _NVLINK_ERROR_FIELDS for i, up in enumerate(links) if up]
+            ),
             active_nvlinks=None if set(links) == {None} else links.count(1),
             nvswitch=self.convert(_is_switch, "NvLinkRemoteDeviceType", links.index(1))
             if 1 in links

@@ -43,7 +43,12 @@ def nvmlErrorString(code):
 
 def nvmlDeviceGetFieldValues(handle, fields):
     rows = (_answers["fields"][str(field)] for field in fields)
-    return [SimpleNamespace(nvmlReturn=r[0], value=SimpleNamespace(uiVal=r[2])) for r in rows]
+    return [
+        SimpleNamespace(
+            nvmlReturn=r[0], valueType=r[1], value=SimpleNamespace(uiVal=r[2], ullVal=r[2])
+        )
+        for r in rows
+    ]
 
 
 def nvmlEventSetWait_v2(events, timeout):
