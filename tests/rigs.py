@@ -31,6 +31,7 @@ class Rig:
             running("unshare", "-n", "sh", "-c", script, stdout=subprocess.PIPE)
         )
         holder.stdout.readline()
+        self.pid = holder.pid
         self.prefix = ["nsenter", f"--target={holder.pid}", "--net"]
 
     def daemon(self, *command, **how):
@@ -57,7 +58,7 @@ class Rig:
 
     def agents(self):
         """The agent processes in this namespace."""
-        ours = os.readlink(f"/proc/{self.prefix[1].partition('=')[2]}/ns/net")
+        ours = os.readlink(f"/proc/{self.pid}/ns/net")
         found = []
         for process in psutil.process_iter(["cmdline"]):
             if (process.info["cmdline"] or [])[1:4] == ["-m", "infrabench", "agent"]:
@@ -216,3 +217,24 @@ def _run_pods(rig, stop):
                     for part in spec["containers"][0]["command"]
                 ]
                 rig.daemon(sys.executable, *command[1:])
+
+
+@contextmanager
+def switched_hosts(directory, rates):
+    """A host on a bridge for each name in `rates`, sending at that many Mbit/s. Gives the rig of
+    the switch, at 10.77.0.254, and that of each host."""
+    need("tc")
+    with ExitStack() as stack:
+        switch, hosts = Rig(directory, stack), {}
+        script = (
+            "ip link add br0 type bridge; ip addr add 10.77.0.254/24 dev br0; ip link set br0 up"
+        )
+        switch.output("sh", "-ec", script)
+        for number, (name, rate) in enumerate(rates.items(), 1):
+            host = hosts[name] = Rig(directory, stack)
+            script = f"ip link add {name} type veth peer name eth0 netns {host.pid}"
+            switch.output("sh", "-ec", f"{script}; ip link set {name} master br0 up")
+            script = f"ip addr add 10.77.0.{number}/24 dev eth0; ip link set eth0 up"
+            throttle = f"tc qdisc add dev eth0 root tbf rate {rate}mbit burst 128kb latency 100ms"
+            host.output("sh", "-ec", f"{script}; {throttle}")
+        yield switch, hosts

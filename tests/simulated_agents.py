@@ -2,7 +2,8 @@
 
 python -m tests.simulated_agents JOIN NODES [STATE [SECONDS_PER_TASK]]
 
-A node is slow while STATE/NODE/slow exists. STATE/NODE/acknowledged logs what was committed.
+A node is slow while STATE/NODE/slow exists, or once if that holds "once".
+ STATE/NODE/acknowledged logs what was committed.
 """
 
 import asyncio
@@ -37,6 +38,8 @@ class Runner:
                 slow = self.state and (self.state / "slow").exists()
                 if slow and getattr(event, "metric", "") == "transfer.h2d":
                     event.value /= 4
+                    if (self.state / "slow").read_text() == "once":
+                        (self.state / "slow").unlink()
                 emit(event)
                 if self.seconds:
                     await asyncio.sleep(self.seconds / len(events))

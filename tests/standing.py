@@ -56,15 +56,15 @@ class Cluster:
             nodes, *program, join or self.state / "agent.join", nodes, state, seconds, **variables
         )
 
-    def real_agent(self, name, *flags, state=None):
+    def real_agent(self, name, *flags, state=None, **variables):
         join = "--join", self.state / "agent.join", "--state", state or f"agents/{name}"
-        self.start(state or name, *COMMAND, "agent", *join, "--node", name, *flags)
+        self.start(state or name, *COMMAND, "agent", *join, "--node", name, *flags, **variables)
 
     def ask(self, *arguments):
         return infrabench(*arguments, *self.admin, cwd=self.directory)
 
     def listed(self, what):
-        return json.loads(self.ask(what, "--json").stdout)
+        return json.loads(wait_until(lambda: self.ask(what, "--json").stdout))
 
     def await_nodes(self, count):
         wait_until(lambda: sum(node["connected"] for node in self.listed("nodes")) == count)
@@ -120,6 +120,7 @@ def survive_kills(cluster, kills, seed):
         keys = [
             (m["node"], m["device"], m["step"], m["metric"], m.get("case"))
             for m in certificate["measurements"]
+            if m["step"] not in ("pairs", "fabric")  # These have a reading for each round.
         ]
         doubled += len(keys) - len(set(keys))
     return certificates, acknowledged, lost, doubled

@@ -83,6 +83,15 @@ def test_narrowed_run_says_so_and_cannot_vouch_for_compute(tmp_path):
     assert certified("judge", out, "--profile", "train-10b")["verdict"] == "incomplete"
 
 
+def test_second_run_into_one_directory_keeps_the_first(tmp_path):
+    first, second = (
+        certified("probe", "gemm", "--dtypes=fp8", "--out", tmp_path) for _ in range(2)
+    )
+    assert first["verdict"] == ("pass" if metrics(first) else "incomplete")
+    assert certified("judge", tmp_path / "earlier" / first["id"]) == first
+    assert certified("judge", tmp_path) == second
+
+
 def test_probe_takes_its_options_as_flags():
     document = certified("probe", "gemm", "--dtypes", "fp32", "--seconds", "100ms")
     assert metrics(document) == {"gemm.fp32.burst"}
@@ -200,10 +209,12 @@ def test_next_run_removes_what_a_killed_worker_left(tmp_path):
         ("certify --level burn-in --duration soon", "cannot read 'soon'"),
         ("certify --config missing.toml", "missing.toml: No such file"),
         ("certify --out /dev/null/out", "cannot write results"),
+        ("certify --only gemm --endpoint 127.0.0.1:1", "which this run leaves out"),
+        ("probe pairs", "runs across nodes"),
         ("probe memroy", "did you mean 'memory'?"),
         ("probe gemm --dtypes fp12", "'fp16'"),
         ("probe gemm --seconds -1", "seconds"),
-        ("judge /dev/null", "not a whole infrabench certificate"),
+        ("judge /dev/null", "it is empty"),
     ],
 )
 def test_bad_usage_exits_2_before_measuring(tmp_path, arguments, message):

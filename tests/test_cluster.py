@@ -26,7 +26,11 @@ from tests.support import (
     write_config,
 )
 
-PER_NODE = 8 * 26 + 56 + 3  # readings of 8 GPUs, their pairs and the host
+PER_NODE = 8 * 26 + 56 + 3 + 1  # readings of 8 GPUs, their pairs, the host and a collective
+
+
+def count(document):
+    return sum(m["step"] not in ("pairs", "fabric") for m in document["measurements"])
 
 
 @pytest.fixture
@@ -65,7 +69,7 @@ def test_cluster_is_certified_listed_and_fetched_again(cluster):
         "\ufeff# rack 1\r\nn[1-6] slots=8\r\n\r\nn7:8\r\n"
     )
     document = cluster.certified("certify", "--nodes", hosts, "--profile=train-10b")
-    assert (document["verdict"], len(document["measurements"])) == ("pass", 7 * PER_NODE)
+    assert (document["verdict"], count(document)) == ("pass", 7 * PER_NODE)
     assert document["summary"].startswith("7 nodes (56 × NVIDIA H100")
     assert [(r["id"], r["state"], r["nodes"]) for r in cluster.listed("runs")] == [
         (document["id"], "pass", "n[1-7]")
@@ -83,20 +87,22 @@ def test_node_that_never_reports_is_named_and_can_finish_on_resume(cluster):
     first = cluster.certified("certify", "--nodes=n[1-2]", "--wait=1s")
     assert first["verdict"] == "incomplete"
     assert [(f["node"], f["reason"]) for f in first["findings"]] == [
-        ("n2", "never reported: its agent is not connected")
+        ("n2", "never reported: its agent is not connected"),
+        ("n1", "pairs found it no partner"),
     ]
     cluster.simulate("n2")
     cluster.await_nodes(2)
     second = cluster.certified("certify", "--resume", first["id"])
     assert (second["id"], second["verdict"]) == (first["id"], "pass")
-    assert [m for m in second["measurements"] if m["node"] == "n1"] == first["measurements"]
+    assert second["measurements"][:PER_NODE] == first["measurements"]
+    assert count(second) == 2 * PER_NODE
 
 
 def test_no_acknowledged_result_is_lost_or_doubled_by_kill_9(cluster):
     certificates, acknowledged, lost, doubled = survive_kills(cluster, kills=10, seed=1)
     assert (acknowledged > 1000, lost, doubled) == (True, 0, 0)
     for certificate in certificates:
-        assert (certificate["verdict"], len(certificate["measurements"])) == ("pass", 3 * PER_NODE)
+        assert (certificate["verdict"], count(certificate)) == ("pass", 3 * PER_NODE)
 
 
 @contextmanager
@@ -201,7 +207,7 @@ def test_retest_and_replacement_amend_one_certificate_and_keep_its_failures(clus
     }
     third = cluster.certified("certify", "--retest", first["id"], "--nodes=n5", "--replace=n3")
     assert (third["id"], third["verdict"]) == (first["id"], "pass")
-    assert (third["plan"]["nodes"], len(third["measurements"])) == (
+    assert (third["plan"]["nodes"], count(third)) == (
         ["n1", "n2", "n4", "n5"],
         4 * PER_NODE,
     )
@@ -210,6 +216,24 @@ def test_retest_and_replacement_amend_one_certificate_and_keep_its_failures(clus
     }
     assert cluster.certified("report", first["id"]) == third
     assert [run["state"] for run in cluster.listed("runs")] == ["fail", "fail", "pass"]
+
+
+def test_suspect_is_measured_again_and_repeat_offenders_are_listed(cluster):
+    cluster.collector()
+    cluster.simulate("n[1-3]")
+    cluster.await_nodes(3)
+    (cluster.directory / "agents/n1/slow").write_text("once")
+    (cluster.directory / "agents/n2/slow").touch()
+    first, _ = (cluster.certified("certify", "--nodes=n[1-3]", "--only=transfer") for _ in range(2))
+    assert {(f["node"], f["severity"]) for f in first["findings"]} == {
+        ("n1", "warn"),
+        ("n2", "fail"),
+    }
+    assert {result["node"] for result in first["superseded"]} == {"n1", "n2"}
+    listed = [
+        (o["latest"]["uuid"], len(o["runs"]), o["tested"]) for o in cluster.listed("offenders")
+    ]
+    assert sorted(listed) == [(f"GPU-n2-{i}", 2, 2) for i in range(8)]
 
 
 def test_node_with_a_wrong_clock_connects_and_is_named(cluster):
@@ -243,7 +267,7 @@ def test_collectors_full_disk_costs_no_result_and_delays_acknowledgement(cluster
         while True:
             filler.write(bytes(4096))
     document = cluster.certified("certify", "--nodes=n[1-3]")
-    assert (document["verdict"], len(document["measurements"])) == ("pass", 3 * PER_NODE)
+    assert (document["verdict"], count(document)) == ("pass", 3 * PER_NODE)
     assert "not being stored" in cluster.log("collector")
     acknowledged = cluster.directory / "agents/n1/acknowledged"
     assert not acknowledged.read_text()

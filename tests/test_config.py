@@ -71,7 +71,7 @@ def test_template_is_a_valid_config_however_it_is_saved(tmp_path):
         ("[require]\npeak_fp16 = nan", "cannot read"),
         ("[limits]\n'transfer.htd' = { min = 1 }", "did you mean 'transfer.h2d'?"),
         ("[limits]\n'transfer.h2d' = { minimum = 1 }", "did you mean 'min'?"),
-        ("[limits]\n'transfer.h2d' = {}", "choose from max, min"),
+        ("[limits]\n'transfer.h2d' = {}", "a min or a max"),
         ("[limits]\n'transfer.h2d' = '400 Gb/s'", "bits or bytes"),
         ("[limits]\n'transfer.h2d' = '1,5 GB/s'", "cannot read"),
         ("[limits]\n'transfer.h2d' = 48", "write its unit"),

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infrabench.cli.config import with_profiles
 from infrabench.core.accelerators import accelerator, accelerators
 from infrabench.core.inventory import Driver, Runtime
 from infrabench.core.metrics import FAILED_SHARE, GEMM_BURST, REQUESTS, SERVED
-from infrabench.core.records import Outcome, Series, Xid
+from infrabench.core.records import DISAGREES, Outcome, Series, Xid
 from infrabench.judge.verdict import judge
 from infrabench.probes.planning import make_step
 from tests.fleet import H100, Node, healthy_run, reading, run_on, trace
@@ -93,6 +94,8 @@ def test_lowered_power_limit_fails_unless_it_was_agreed():
     run = healthy_run()
     run.node("n1").driver.gpus[3].power_limit = 500
     expect(run, "fail", "gpu3: power limit is 500 W of 700 W")
+    for gpu in run.node("n1").driver.gpus:
+        gpu.power_limit = 500
     assert outcome(run, expect={"gpu_power_limit": "500 W"}) == ("pass", "")
 
 
@@ -108,6 +111,7 @@ def test_lowered_power_limit_fails_unless_it_was_agreed():
         ("pcie_width", [8] * 20, "fail", "PCIe link is x8 of x16 under load"),
         ("pcie_generation", [3] * 20, "fail", "PCIe link is gen 3 of gen 5 under load"),
         ("pcie_generation", [1], "pass", ""),
+        ("pcie_width", [16] + [1] * 19, "fail", "PCIe link is x1 of x16 under load"),
     ],
 )
 def test_signals_under_load(signal, values, verdict, text):
@@ -272,3 +276,45 @@ def test_gpus_that_serve_the_endpoint_get_passive_checks_only(local, verdict):
     expect(run, verdict, "n1 gpu3: passive checks only" if local else "n1 gpu3: not tested")
     run.node("n1").driver_after.gpus[3].uncorrected_errors = 1
     expect(run, "fail", "n1 gpu3: 1 uncorrectable")
+
+
+def test_lone_card_in_a_narrow_slot_fails():
+    run = healthy_run(gpus=1)
+    run.node("n1").driver.gpus[0].max_pcie_width = 8
+    expect(run, "fail", "its slot is x8, and the card x16")
+
+
+def test_gpu_whose_health_cannot_be_read_does_not_pass_and_its_transfers_keep_a_floor():
+    run = healthy_run(gpus=1)
+    gpu = run.node("n1").driver.gpus[0]
+    gpu.ecc = gpu.clock_events = gpu.max_pcie_width = None
+    expect(run, "incomplete", "the driver does not report ECC, throttling, PCIe")
+    reading(run, "transfer.h2d", "gpu0").value = 1e9
+    expect(run, "fail", "host to device 1 GB/s, under the floor")
+
+
+def test_copy_on_which_triton_and_torch_disagree_is_in_doubt():
+    run = healthy_run()
+    reading(run, "memory.copy").details = {"why_not_triton": DISAGREES}
+    expect(run, "incomplete", "n1 gpu3: in memory, Triton's result differs")
+
+
+def test_silent_node_is_not_covered_by_the_allowance_for_bad_ones():
+    run = healthy_run(2)
+    run.plan.nodes.append("ghost")
+    expect(run, "incomplete", "ghost: never reported", expect={"bad_nodes_allowed": 1})
+
+
+def test_quick_run_does_not_satisfy_a_config_that_asks_for_more():
+    expect(healthy_run(), "incomplete", "the config asks for burn-in", level="burn-in")
+
+
+def test_emptied_run_does_not_pass():
+    run = healthy_run().header()
+    run.plan.nodes = []
+    expect(run, "incomplete", "no nodes or no steps")
+
+
+def test_other_profiles_keep_what_the_config_required():
+    kept = with_profiles(criteria("storage", require={"peak_fp16": "9 PFLOPS"}), ["health"])
+    assert kept.required == {"peak_fp16": 9e15}

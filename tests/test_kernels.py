@@ -10,6 +10,7 @@ import torch
 from infrabench.core.errors import WrongResultError
 from infrabench.core.metrics import COLLECTIVES, DTYPES
 from infrabench.kernels import collectives, gemm, patterns, streams
+from infrabench.kernels.devices import driver_uuid
 from infrabench.kernels.generation import Generation, relative_error
 from infrabench.kernels.llama import SMALL, TEN_BILLION, Architecture, Llama, Sequences
 from infrabench.kernels.timing import time_until_stable
@@ -180,6 +181,11 @@ def test_kernel_that_disagrees_with_torch_is_not_used(monkeypatch):
     generation = Generation(model, 16, 8)
     assert "differs" in generation.why_not_triton
     assert generation.per_token().seconds > 0
+
+
+@pytest.mark.gpu
+def test_uuid_from_the_driver_is_torchs():
+    assert str(torch.cuda.get_device_properties(0).uuid) == driver_uuid(0)
 
 
 @pytest.mark.gpu

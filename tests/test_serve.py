@@ -77,6 +77,7 @@ def test_readings_match_what_the_server_sent(quirks, flags, tokens, tmp_path):
         ("--usage none --eos-after 9", "incomplete", "tokens are unknown"),
         ("--tokens-per-chunk 100", "incomplete", "in one burst"),
         ("--eos-after 1", "incomplete", "no reply was long enough"),
+        ("--eos-after 2", "incomplete", "no reply was long enough"),
         ("--cut-after 9", "fail", "4 of 4 requests failed; most with cut"),
         ("--cut-after 9 --clean-cut", "fail", "neither a finish_reason nor [DONE]"),
         ("--error-after 9", "fail", "error event: engine died"),

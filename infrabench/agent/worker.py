@@ -7,13 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
 
 import msgspec
 
 from infrabench.core.errors import InputError, ProbeError, WrongResultError
-from infrabench.core.plan import Task
+from infrabench.core.plan import Scope, Task
 from infrabench.core.records import Outcome, decode, encode
 from infrabench.core.run import Event
 from infrabench.probes.registry import load_probe
@@ -27,11 +28,17 @@ def _carry_out(task: Task, emit: Callable[[Event], None]) -> None:
     options.access().require_granted()
     if nearest := os.sched_getaffinity(0).intersection(device.nearest_cpus):
         os.sched_setaffinity(0, nearest)
+
+    def on(name: str, event: Event) -> None:
+        event.device = name
+        emit(event)
+
     with ExitStack() as stack:
-        if device.has_nvml:
+        loaded = (device, *device.members) if options.scope is Scope.LINKS else (device,)
+        for gpu in (gpu for gpu in loaded if gpu.has_nvml):
             from infrabench.sensors.gpu_watch import watching
 
-            stack.enter_context(watching(device.uuid, options.trace_interval(), emit))
+            stack.enter_context(watching(gpu.uuid, options.trace_interval(), partial(on, gpu.name)))
         events = probe.run(device, options)
         for event in stack.enter_context(closing(e for e in events)):
             emit(event)

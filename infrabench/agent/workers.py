@@ -107,6 +107,11 @@ def _key(task: Task) -> str:
     return task.device.uuid
 
 
+def _opens_exclusive_gpus(task: Task) -> bool:
+    """Such a task cannot share the node with the GPUs' own workers."""
+    return task.probe in ("transfer", "rdma") and any(gpu.exclusive for gpu in task.device.members)
+
+
 class Workers:
     """One worker for each GPU, and one for the CPU and the node."""
 
@@ -135,7 +140,7 @@ class Workers:
             outcome = Outcome(status="error", reason=str(error))
         finally:
             outcome.seconds = round(time.monotonic() - began, 3)
-            if worker and outcome.status == "done":
+            if worker and outcome.status == "done" and not _opens_exclusive_gpus(task):
                 self._idle[key] = worker
             elif worker:  # After a failure its CUDA context may be unusable.
                 self._stuck[key] = worker
@@ -151,6 +156,8 @@ class Workers:
             self._spare += [
                 await Worker.start(self._access, "--warm") for _ in range(count - len(self._spare))
             ]
+        if _opens_exclusive_gpus(task):
+            await self.release()
         worker = self._idle.pop(_key(task), None)
         if worker and worker.met_for not in ("", task.probe):
             await worker.stop(HUNG_GRACE)  # NCCL keeps its first settings for the process's life.

@@ -1,4 +1,4 @@
-"""infrabench nodes, runs, cancel and rotate"""
+"""infrabench nodes, runs, offenders, cancel and rotate"""
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from infrabench.cli.flags import AdminJoin
+from infrabench.cli.flags import AdminJoin, print_columns
 
 if TYPE_CHECKING:
     from infrabench.collectors.remote import RemoteHub
@@ -38,14 +38,11 @@ def ask(join: Path, question: Callable[["RemoteHub"], Awaitable[T]]) -> T:
 
 def _print(items: Sequence[object], rows: list[list[str]], *, as_json: bool) -> None:
     from infrabench.core.records import encode
-    from infrabench.report.rows import printable
 
     if as_json:
         sys.stdout.buffer.write(encode(items) + b"\n")
         return
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(printable(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip())
+    print_columns(rows)
 
 
 def nodes(
@@ -88,6 +85,24 @@ def runs(join: AdminJoin, json: JsonList = False) -> None:
     found = ask(join, lambda hub: hub.listing("Runs", RunStatus))
     rows = [[r.id, r.state, r.level, r.retest_of or "", r.nodes] for r in found]
     _print(found, [["RUN", "STATE", "LEVEL", "RETEST OF", "NODES"], *rows], as_json=json)
+
+
+def offenders(join: AdminJoin, json: JsonList = False) -> None:
+    """List the devices and nodes that failed in more than one run."""
+    from infrabench.core.status import Offender
+
+    found = ask(join, lambda hub: hub.listing("Offenders", Offender))
+    rows = [
+        [
+            o.latest.node,
+            o.latest.device or "",
+            f"{len(o.runs)} of {o.tested}",
+            o.latest.uuid,
+            o.latest.cause,
+        ]
+        for o in found
+    ]
+    _print(found, [["NODE", "DEVICE", "RUNS FAILED", "UUID", "LATEST CAUSE"], *rows], as_json=json)
 
 
 def cancel(run: Annotated[str, typer.Argument(help="The run's id.")], join: AdminJoin) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from infrabench import __version__
-from infrabench.cli import admin, agent, certify, collector, judge, probe, report, template
+from infrabench.cli import admin, agent, certify, collector, compare, judge, probe, report, template
 from infrabench.cli.flags import make_app
 from infrabench.core.errors import InputError
 
@@ -18,8 +18,16 @@ app = make_app()
 app.command()(certify.certify)
 app.command(context_settings=probe.PASS_THROUGH, add_help_option=False)(probe.probe)
 for command in (
-    *(judge.judge, report.report, template.template, collector.collector, agent.agent),
-    *(admin.nodes, admin.runs, admin.cancel, admin.rotate),
+    *(
+        judge.judge,
+        report.report,
+        compare.baseline,
+        compare.compare,
+        template.template,
+        collector.collector,
+        agent.agent,
+    ),
+    *(admin.nodes, admin.runs, admin.offenders, admin.cancel, admin.rotate),
 ):
     app.command()(command)
 

@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from infrabench.cli.flags import Advertise, ConfigFile, Json, OptionalJoin, Profiles, names
+from infrabench.cli.flags import (
+    Advertise,
+    BaselineFile,
+    ConfigFile,
+    Json,
+    OptionalJoin,
+    Profiles,
+    names,
+)
 from infrabench.core.errors import InputError
 
 if TYPE_CHECKING:
     from infrabench.core.plan import Level
     from infrabench.core.run import Run
 
-_PLANNING = "profile level duration only skip storage endpoint model model_parameters cards config"
+_PLANNING = """profile level duration only skip storage endpoint model model_parameters cards
+    config baseline"""
 _LAUNCHING = "selector image mount launch_arg agent_command listen advertise"
 IMAGE_PULL_SECONDS = 600
 
@@ -59,6 +68,7 @@ def certify(
         int | None, _flag("N", "The accelerators behind it; adds a sweep for throughput per card.")
     ] = None,
     config: ConfigFile = None,
+    baseline: BaselineFile = None,
     out: Annotated[
         Path | None, _flag("DIR", "Write the results here, not to infrabench-results/RUN.")
     ] = None,
@@ -164,13 +174,16 @@ def _refuse_mixtures(given: set[str]) -> None:
 
 def _new_run(nodes: list[str], flags: dict[str, Any]) -> "Run":
     from infrabench.cli.config import load_config, make_criteria, probe_options
+    from infrabench.cli.stored import read_baseline
     from infrabench.core import units
     from infrabench.core.run import Run
     from infrabench.probes.planning import make_plan
 
     config = load_config(flags["config"])
     criteria = make_criteria(flags["profile"] or [], config)
+    criteria.baseline = read_baseline(flags["baseline"]) if flags["baseline"] else None
     level: Level = flags["level"].value if flags["level"] else config.level or "quick"
+    criteria.level = criteria.level and level  # --level overrides the config's.
     serve = {name: flags[name] for name in ("endpoint", "model", "model_parameters", "cards")}
     given = {"burn": {"duration": flags["duration"]}, "storage": {"path": flags["storage"]}}
     options = probe_options(config, criteria, given | {"serve": serve})
@@ -184,6 +197,9 @@ def _new_run(nodes: list[str], flags: dict[str, Any]) -> "Run":
         nodes, level, options, only, skip, remote=remote, shared=config.fabric.model_dump()
     )
     config.fabric.describe(plan)
+    for flag, probe in (("storage", "storage"), ("endpoint", "serve"), ("duration", "burn")):
+        if flags[flag] and not (plan.has(probe) or (flag == "storage" and plan.has("soak"))):
+            raise InputError(f"--{flag} is for the probe {probe}, which this run leaves out")
     if flags["wait"] or flags["image"]:
         plan.patience = units.parse(flags["wait"] or IMAGE_PULL_SECONDS, units.SECONDS)
     return Run.new(plan, criteria)

@@ -43,7 +43,9 @@ def _limit(name: str, value: object, source: str) -> Limit:
     side = "max" if metric.better in ("lower", "zero") else "min"
     sides = value if isinstance(value, dict) else {side: value}
     with blaming(f"limits.{name}"):
-        for key in sides.keys() - {"min", "max"} if sides else {""}:
+        if not sides:
+            raise InputError("give it a min or a max")
+        for key in sides.keys() - {"min", "max"}:
             raise unknown("key", key, ("min", "max"))
         bounds = {key: units.parse_limit(text, metric.unit) for key, text in sides.items()}
     return Limit(metric=name, source=source, **bounds)
@@ -132,6 +134,10 @@ def load_config(path: Path | None) -> Config:
     with blaming(path):
         config = Config.parse(read_toml(path))
         config.metric_limits(CONFIG)
+        for name, section in config.probes.items():
+            fields = load_probe(name).options.model_fields
+            for key in section.keys() - fields.keys():
+                raise unknown(f"option of {name}", key, fields)
     beside = [str(path.parent / name) if _is_path(name) else name for name in config.profiles]
     return config.model_copy(update={"profiles": beside})
 
@@ -176,6 +182,8 @@ def make_criteria(profiles: Sequence[str], config: Config) -> Criteria:
     return Criteria(
         profiles=list(dict.fromkeys(names)),
         required=required,
+        required_by_config=config.require,
+        level=config.level,
         sum_local_disks=any(each.sum_local_disks for each in demands),
         limits=[
             *config.metric_limits(CONFIG),
@@ -188,7 +196,10 @@ def make_criteria(profiles: Sequence[str], config: Config) -> Criteria:
 
 def with_profiles(stored: Criteria, profiles: Sequence[str]) -> Criteria:
     """Other profiles in place of the stored ones, keeping what the run's config expected."""
-    criteria = make_criteria(profiles, Config(expect=stored.expected))
+    kept = Config.model_construct(
+        expect=stored.expected, require=stored.required_by_config, level=stored.level
+    )
+    criteria = make_criteria(profiles, kept)
     criteria.declared = stored.declared
     criteria.limits += [limit for limit in stored.limits if limit.source == CONFIG]
     return criteria

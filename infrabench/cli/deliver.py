@@ -1,6 +1,7 @@
 """A certificate's files, its text and its exit status."""
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from infrabench.core.certificate import Certificate, as_json_lines
 from infrabench.core.files import write_whole
 from infrabench.core.settings import blaming
 
+FILES = ("certificate.json", "junit.xml", "report.html", "evidence.zip", "requests.jsonl")
 EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
@@ -24,12 +26,25 @@ def prepare(out: Path | None) -> None:
                 trial.write(bytes(4096))
 
 
+def set_aside_other_run(out: Path, run: str) -> None:
+    """An earlier run's files move to earlier/RUN, and are never overwritten."""
+    if (out / "certificate.json").is_file():
+        with (out / "certificate.json").open("rb") as file:
+            ids = (m[1].decode() for line in file if (m := re.match(rb'  "id": "([\w-]+)"', line)))
+            other = next(ids, f"before-{run}")
+        if other != run:
+            (aside := out / "earlier" / other).mkdir(parents=True, exist_ok=True)
+            for name in (name for name in FILES if (out / name).exists()):
+                (out / name).replace(aside / name)
+
+
 def write_files(certificate: Certificate, out: Path) -> None:
     from infrabench.report.evidence import render_evidence
     from infrabench.report.html import render_html
     from infrabench.report.junit import render_junit
 
     out.mkdir(parents=True, exist_ok=True)
+    set_aside_other_run(out, certificate.id)
     write_whole(out / "certificate.json", as_json_lines(certificate))
     write_whole(out / "junit.xml", render_junit(certificate))
     write_whole(out / "report.html", render_html(certificate).encode())

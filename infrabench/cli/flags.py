@@ -18,6 +18,10 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="TOML config; see `infrabench template`."),
 ]
+BaselineFile = Annotated[
+    Path | None,
+    typer.Option("--baseline", metavar="FILE", help="Also hold readings to this saved good run."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the certificate as JSON.")]
 OptionalOut = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Write the certificate's files here.")
@@ -41,6 +45,14 @@ def make_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
+
+
+def print_columns(rows: list[list[str]]) -> None:
+    from infrabench.report.rows import printable
+
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(printable(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip())
 
 
 def names(lists: list[str] | None) -> list[str]:

@@ -12,7 +12,7 @@ from typing import NoReturn
 import typer
 
 from infrabench.cli import venues
-from infrabench.cli.deliver import EXIT_STATUS, deliver, prepare
+from infrabench.cli.deliver import EXIT_STATUS, deliver, prepare, set_aside_other_run
 from infrabench.cli.progress import show_progress
 from infrabench.collectors.hub import Hub
 from infrabench.collectors.remote import RemoteHub
@@ -72,7 +72,7 @@ def _check_here(header: Run, out: Path | None, *, new: bool) -> None:
     for step in header.plan.steps:
         if out and new and step.probe == "serve" and not step.options["records"]:
             step.options["records"] = str(out.absolute() / "requests.jsonl")
-            (out / "requests.jsonl").unlink(missing_ok=True)
+            set_aside_other_run(out, header.id)
 
 
 async def _open(order: Order, stack: AsyncExitStack) -> tuple[Hub | RemoteHub, Run, Path | None]:

@@ -62,6 +62,7 @@ def _command_for(name: str) -> typer.Typer:
 
         settings = load_config(config)
         criteria = make_criteria(profile or [], settings)
+        criteria.level = None
         overrides = probe_options(settings, criteria, {name: flags})
         plan = make_plan([this_node()], "quick", overrides, only=[name])
         settings.fabric.describe(plan)

@@ -1,12 +1,11 @@
 """The calls that only the admin's credential may make."""
 
-import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
-from functools import reduce
+from contextlib import asynccontextmanager
 from typing import Any
 
+from infrabench.collectors import history
 from infrabench.collectors.credentials import Gate
 from infrabench.collectors.hub import Hub
 from infrabench.core.errors import InputError, unknown
@@ -14,8 +13,6 @@ from infrabench.core.hostlist import fold
 from infrabench.core.records import decode, encode
 from infrabench.core.run import Run
 from infrabench.core.status import NodeStatus, RunStatus
-from infrabench.judge.retest import merge
-from infrabench.judge.verdict import judge
 from infrabench.wire import MAX_MESSAGE_BYTES
 from infrabench.wire import infrabench_pb2 as wire
 from infrabench.wire.rpc import grpc
@@ -78,18 +75,12 @@ class AdminService:
                         yield document
 
     async def _state(self, id: str) -> str:
-        """A run's verdict is that of its certificate as it stood when the run ended."""
-        if self._hub.is_live(id):
-            return "running"
-        if not (verdict := self._hub.store.verdict(id)):
-            parts = await self._hub.load(id)
-            parts = parts[: [part.id for part in parts].index(id) + 1]
-            verdict = await asyncio.to_thread(
-                lambda: judge(reduce(merge, parts), parts[0].criteria).verdict
-            )
-            with suppress(sqlite3.Error):
-                self._hub.store.save_verdict(id, verdict)
-        return verdict
+        return "running" if self._hub.is_live(id) else (await history.judged(self._hub, id)).verdict
+
+    async def Offenders(self, request: wire.Empty, context: Any) -> AsyncIterator[wire.Document]:
+        async with self._as_admin(context):
+            for document in _documents(map(encode, await history.offenders(self._hub))):
+                yield document
 
     async def Runs(self, request: wire.Empty, context: Any) -> AsyncIterator[wire.Document]:
         async with self._as_admin(context):

@@ -11,6 +11,9 @@ from infrabench.collectors.narrator import Narrator
 from infrabench.core.plan import DEVICES, HEALTH, INVENTORY, PREFLIGHT, Scope, Step, Task
 from infrabench.core.records import Outcome
 from infrabench.core.trials import Seat
+from infrabench.judge.bounds import Bounds
+from infrabench.judge.evidence import Evidence, Place
+from infrabench.judge.performance import gpu_bounds, odd_readings
 
 MAX_TRIES = 3  # of a step on a node, and of the plan on nodes that fell behind
 REMIND_SECONDS = 50  # into a step, when its troubles so far are named
@@ -23,6 +26,7 @@ class Coordinator:
         self._run, self._plan = ledger.run, ledger.run.plan
         self._dispatcher = Dispatcher(links, ledger)
         self._meetings = Meetings(links, ledger, self._dispatcher)
+        self._evidence: tuple[Evidence, dict[Place, dict[str, Bounds]]] | None = None
         self._gpus_before: dict[str, list[str]] = {}
 
     def look_again(self) -> None:
@@ -71,8 +75,29 @@ class Coordinator:
         finally:
             reminder.cancel()
         missing = {node for node, finished in zip(due, results, strict=True) if not finished}
+        if suspects := self._suspects(step) - missing:
+            self._narrator.again(step, suspects)
+            for node in suspects:
+                self._repeat(node, [step.probe])
+            results = await asyncio.gather(*(self._step(node, step) for node in suspects))
+            missing |= {
+                node for node, finished in zip(suspects, results, strict=True) if not finished
+            }
         self._narrator.end(step, self._endings(step, due, missing))
         return missing
+
+    def _suspects(self, step: Step) -> set[str]:
+        """The nodes that one reading would condemn, and that have had no second try."""
+        if not (readings := self._ledger.take_first_readings(step.probe)):
+            return set()
+        if self._evidence is None:
+            evidence = Evidence(self._run, self._run.criteria)
+            self._evidence = evidence, gpu_bounds(evidence)
+        self._evidence[0].consider(readings)
+        odd = {f.node for f in odd_readings(*self._evidence) if f.node and f.severity != "warn"}
+        # A second try must not paper over a task that crashed.
+        clean = {n for n in odd if all(o.status == "done" for o in self._outcomes(n, step))}
+        return {node for node in clean if not self._ledger.attempts[node, step.probe]}
 
     def _away(self, nodes: list[str]) -> set[str]:
         return {node for node in nodes if not self._links.get(node)}

@@ -31,6 +31,9 @@ class Ledger:
         self._outcomes: dict[str, dict[str, Outcome]] = defaultdict(dict)
         self._addresses: dict[tuple[str, str], str] = {}
         self._lanes: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
+        self._to_check: dict[str, list[Measurement]] = {
+            step.probe: [] for step in header.plan.steps if step.repeat_suspects
+        }
         self._results, self._bytes = Counter[str](), Counter[str]()
         self.attempts: dict[tuple[str, str], int] = defaultdict(int)  # by node and probe
         for page in store.pages(header.id):
@@ -46,6 +49,10 @@ class Ledger:
 
     def take_lanes(self, node: str, tasks: list[str]) -> list[Measurement]:
         return [reading for task in tasks for reading in self._lanes.pop((node, task), ())]
+
+    def take_first_readings(self, probe: str) -> list[Measurement]:
+        """Once: those of a step whose suspects are measured again."""
+        return self._to_check.pop(probe, [])
 
     def add_trial(self, task: str, trial: Trial) -> None:
         self._record(trial.nodes[0], task, _OURS, trial)
@@ -114,3 +121,6 @@ class Ledger:
             self._addresses[node, task] = event.address
         elif isinstance(event, Measurement) and event.metric in _LANE_METRICS:
             self._lanes[node, task].append(event)
+        elif isinstance(event, Measurement) and not event.attempt and event.step in self._to_check:
+            event.node, event.device, event.metric = map(intern, (node, event.device, event.metric))
+            self._to_check[event.step].append(event)

@@ -35,6 +35,12 @@ class Narrator:
         self._doing, self._began = self._title(step), time.monotonic()
         self._tell()
 
+    def again(self, step: Step, nodes: set[str]) -> None:
+        self._lines.append(
+            f"{self._title(step)} measuring {fold(nodes)} again, after an odd reading"
+        )
+        self._tell()
+
     def end_trials(self, step: Step, trials: list[Trial]) -> None:
         took = show(round(time.monotonic() - self._began, 1), SECONDS)
         rounds = len({trial.attempt for trial in trials})

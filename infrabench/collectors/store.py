@@ -10,12 +10,13 @@ from pathlib import Path
 from infrabench.core.errors import InputError
 from infrabench.core.records import decode, encode
 from infrabench.core.run import Run
+from infrabench.core.status import Judged
 
 VERSION = 1
 PAGE = 2000
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
-CREATE TABLE runs (id TEXT PRIMARY KEY, header BLOB NOT NULL, verdict TEXT);
+CREATE TABLE runs (id TEXT PRIMARY KEY, header BLOB NOT NULL, judged BLOB);
 CREATE TABLE events (
     run TEXT NOT NULL, node TEXT NOT NULL, task TEXT NOT NULL, sequence INTEGER NOT NULL,
     event BLOB NOT NULL
@@ -62,7 +63,7 @@ class Store:
         with self._db:
             self._db.executemany(
                 "INSERT INTO runs (id, header) VALUES (?, ?) "
-                "ON CONFLICT (id) DO UPDATE SET header = excluded.header, verdict = NULL",
+                "ON CONFLICT (id) DO UPDATE SET header = excluded.header, judged = NULL",
                 self._headers.items(),
             )
             self._db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", self._rows)
@@ -88,13 +89,13 @@ class Store:
             yield [row[1:] for row in rows]
         yield [row for row in self._rows if row[0] == id]
 
-    def verdict(self, id: str) -> str | None:
-        row = self._db.execute("SELECT verdict FROM runs WHERE id = ?", (id,)).fetchone()
-        return row[0] if row else None
+    def judged(self, id: str) -> Judged | None:
+        row = self._db.execute("SELECT judged FROM runs WHERE id = ?", (id,)).fetchone()
+        return decode(row[0], Judged) if row and row[0] else None
 
-    def save_verdict(self, id: str, verdict: str) -> None:
+    def save_judged(self, id: str, judged: Judged) -> None:
         with self._db:
-            self._db.execute("UPDATE runs SET verdict = ? WHERE id = ?", (verdict, id))
+            self._db.execute("UPDATE runs SET judged = ? WHERE id = ?", (encode(judged), id))
 
     def node_keys(self) -> dict[str, str]:
         return dict(self._db.execute("SELECT name, key_digest FROM nodes"))

@@ -18,6 +18,7 @@ class Accelerator(Record, kw_only=True, forbid_unknown_fields=True):
     nvlinks: int | None = None
     nvlink_gbs: float | None = None
     pcie_host_link: bool = True
+    least_pcie_width: int = 16
     floors: str = "default"
     source: str = ""
 

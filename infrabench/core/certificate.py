@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from infrabench.core.errors import InputError
-from infrabench.core.finding import Finding
+from infrabench.core.finding import Diagnosis, Finding
 from infrabench.core.records import Record, decode, encode
 from infrabench.core.run import Run
 
@@ -47,12 +47,15 @@ class Certificate(Run, kw_only=True):
     summary: str
     checks: list[Check]
     findings: list[Finding]
+    diagnoses: list[Diagnosis]
+    bad_nodes: str  # a host list
+    not_judged: list[str]  # metrics whose better direction is unknown
     references: list[Reference]
 
 
 def as_json_lines(certificate: Certificate) -> Iterator[bytes]:
     """One JSON document, verdict first and a record to a line, never all in memory at once."""
-    first = ("schema", "verdict", "summary", "checks", "findings")
+    first = ("schema", "verdict", "summary", "bad_nodes", "checks", "diagnoses", "findings")
     opening = b"{"
     for name in dict.fromkeys((*first, *certificate.__struct_fields__)):
         value = getattr(certificate, name)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
-from pydantic import ConfigDict, Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt, field_validator
 
 from infrabench.core import units
+from infrabench.core.baseline import Baseline
 from infrabench.core.metrics import Dtype
+from infrabench.core.plan import Level
 from infrabench.core.records import Record
 from infrabench.core.settings import Bandwidth, Bytes, Flops, Seconds, Settings, Watts
 
@@ -59,8 +61,15 @@ class Expected(Settings):
     host_memory: Bytes | None = None
     rdma_ports: PositiveInt | None = None
     rdma_rate: Bandwidth | None = None
-    burn_in: Seconds | None = Field(default=None, ge=60)
+    burn_in: Seconds | None = None
     bad_nodes_allowed: int = Field(default=0, ge=0)
+
+    @field_validator("burn_in")
+    @classmethod
+    def _has_its_unit(cls, seconds: float | None) -> float | None:
+        if seconds is not None and seconds < 60:
+            raise ValueError(f"that would mean {seconds:g} seconds; write its unit, as in '24h'")
+        return seconds
 
 
 class DeclaredAccelerator(Settings):
@@ -82,7 +91,10 @@ class Limit(Record, kw_only=True):
 class Criteria(Record, kw_only=True):
     profiles: list[str]
     required: dict[str, float] = {}  # the gating requirements and their limits
+    required_by_config: dict[str, float] = {}  # those that stay under other profiles
+    level: Level | None = None  # the least that will do
     sum_local_disks: bool = False
     limits: list[Limit] = []
     expected: Expected = msgspec.field(default_factory=Expected)
+    baseline: Baseline | None = None
     declared: dict[str, DeclaredAccelerator] = {}

@@ -9,6 +9,10 @@ Severity = Literal["fail", "incomplete", "warn"]
 SEVERITY_ORDER = {"fail": 0, "incomplete": 1, "warn": 2}
 
 
+def _place(node: str, device: str | None) -> str:
+    return " ".join(part for part in (node, device) if part) or "cluster"
+
+
 class Finding(Record, kw_only=True):
     node: str
     device: str | None = None
@@ -23,11 +27,32 @@ class Finding(Record, kw_only=True):
 
     @property
     def place(self) -> str:
-        return " ".join(part for part in (self.node, self.device) if part) or "cluster"
+        return _place(self.node, self.device)
 
     @property
     def sentence(self) -> str:
         return f"{self.place}: {self.reason}{'' if self.reason.endswith(('.', '?')) else '.'}"
+
+
+class Diagnosis(Record, kw_only=True):
+    """One device's findings as one cause and one action."""
+
+    node: str
+    device: str | None
+    severity: Severity
+    topic: str  # the cause's metric, probe or check
+    cause: str
+    symptoms: list[str]
+    action: str
+
+    @property
+    def place(self) -> str:
+        return _place(self.node, self.device)
+
+    @property
+    def text(self) -> str:
+        more = f"; and {len(self.symptoms) - 2} more" if len(self.symptoms) > 2 else ""
+        return "; ".join([self.cause, *self.symptoms[:2]]).rstrip(".") + more
 
 
 class Earlier(Record, kw_only=True):

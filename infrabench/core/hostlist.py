@@ -55,11 +55,15 @@ def expand(text: str) -> list[str]:
 def read_nodes(argument: str) -> list[str]:
     """A list, or a host file with lists on its lines. MPI's `slots=8` and `:8` are passed over."""
     with blaming(f"--nodes {argument[:80]}"):
-        if "/" in argument or os.path.isfile(argument):
+        if "/" in argument or argument.endswith((".txt", ".csv")) or os.path.isfile(argument):
             text = re.sub(r"#.*|\S+=\S*|:\d+\b", "", read_text(Path(argument), 2**22))
             names = expand(re.sub(r"""[;"']""", " ", text))
+            if names and re.fullmatch(r"(?i)(host|node)(s|names?)?|names?", names[0]):
+                del names[0]  # a column's heading
         else:
             names = expand(argument)
+        if number := next(filter(str.isdecimal, names), None):
+            raise InputError(f"{number} is a number, and not a node's name")
         if not names:
             raise InputError("it names no node")
     return names
@@ -76,4 +80,4 @@ def fold(names: Iterable[str]) -> str:
         if len(plain) > 1
         else "".join(plain)
     )
-    return ",".join(filter(None, [folded, *sorted(set(names) - set(plain))]))
+    return ",".join(filter(None, [folded, *map(ascii, sorted(set(names) - set(plain)))]))

@@ -28,6 +28,7 @@ class Device(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     nearest_cpus: tuple[int, ...] = ()
     members: tuple["Device", ...] = ()
     pci_address: str = ""
+    exclusive: bool = False  # only one process may have it open
     seat: Seat | None = None  # set by the worker, in a step whose tasks form a group
     off_limits: str = ""  # why no probe may touch it
 
@@ -86,6 +87,7 @@ class Gpu(Record, kw_only=True, omit_defaults=True):
     memory_used: int | None = None
     memory_bandwidth: float | None = None  # maximum clock by bus width
     processes: list[int] | None = None
+    exclusive: bool | None = None
     mig: bool | None = None
     max_clock: float | None = None
     clock_events: int | None = None
@@ -167,6 +169,7 @@ class Inventory(Record, kw_only=True):
             model=seen.model,
             uuid=seen.uuid,
             pci_address=gpu.pci_address or "" if gpu else "",
+            exclusive=bool(gpu and gpu.exclusive),
             has_nvml=gpu is not None,
             nearest_cpus=tuple(gpu.nearest_cpus or ()) if gpu else (),
             off_limits=_off_limits(seen, gpu),

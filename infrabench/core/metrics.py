@@ -15,6 +15,9 @@ DTYPES: tuple[Dtype, ...] = get_args(Dtype)
 # "zero": any other value is wrong arithmetic. "neither": context for other readings.
 Better = Literal["higher", "lower", "zero", "neither"]
 
+# How much like devices differ in health; judge.norms has the figures. None is never compared.
+Noise = Literal["steady", "link", "noisy", "disk"]
+
 CATALOG: dict[str, "Metric"] = {}
 
 
@@ -25,6 +28,7 @@ class Metric:
     better: Better
     label: str
     meaning: str
+    noise: Noise | None = None
 
     def reading(
         self, value: float, timing: Timing | None = None, /, **details: Detail
@@ -53,8 +57,10 @@ class Metric:
         return Unsupported(metric=self.name, reason=reason)
 
 
-def declare(name: str, unit: str, better: Better, label: str, meaning: str) -> Metric:
-    CATALOG[name] = Metric(name, unit, better, label, meaning)
+def declare(
+    name: str, unit: str, better: Better, label: str, meaning: str, noise: Noise | None = None
+) -> Metric:
+    CATALOG[name] = Metric(name, unit, better, label, meaning, noise)
     return CATALOG[name]
 
 
@@ -62,8 +68,8 @@ def label_of(name: str) -> str:
     return CATALOG[name].label if name in CATALOG else name
 
 
-def _bandwidth(name: str, label: str, meaning: str) -> Metric:
-    return declare(name, units.BYTES_PER_SECOND, "higher", label, meaning)
+def _bandwidth(name: str, label: str, meaning: str, noise: Noise | None = "steady") -> Metric:
+    return declare(name, units.BYTES_PER_SECOND, "higher", label, meaning, noise)
 
 
 def _errors(name: str, label: str, meaning: str) -> Metric:
@@ -73,12 +79,13 @@ def _errors(name: str, label: str, meaning: str) -> Metric:
 # fmt: off
 GEMM_BURST = {
     dtype: declare(f"gemm.{dtype}.burst", units.FLOPS, "higher", f"{dtype} GEMM, burst",
-                   "Dense matrix product on the best shape found, with rests between samples.")
+                   "Dense matrix product on the best shape found, with rests between samples.",
+                   "steady")
     for dtype in DTYPES
 }
 GEMM_SUSTAINED = {
     dtype: declare(f"gemm.{dtype}.sustained", units.FLOPS, "higher", f"{dtype} GEMM, sustained",
-                   "Products back to back, over the second half of the burn.")
+                   "Products back to back, over the second half of the burn.", "steady")
     for dtype in DTYPES
 }
 BURN_SECONDS = declare("burn.seconds", units.SECONDS, "neither", "time under load",
@@ -86,19 +93,19 @@ BURN_SECONDS = declare("burn.seconds", units.SECONDS, "neither", "time under loa
 MEMORY_COPY = _bandwidth("memory.copy", "memory copy", "Bytes read plus bytes written.")
 MEMORY_TRIAD = _bandwidth("memory.triad", "memory triad", "a = b + 3c; three arrays counted.")
 MEMORY_READ = _bandwidth("memory.read", "memory read", "Streaming read.")
-H2D = _bandwidth("transfer.h2d", "host to device", "Copy from pinned host memory.")
-D2H = _bandwidth("transfer.d2h", "device to host", "Copy to pinned host memory.")
-P2P = _bandwidth("transfer.p2p", "GPU to GPU", "Copy to one other GPU, one way.")
+H2D = _bandwidth("transfer.h2d", "host to device", "Copy from pinned host memory.", "link")
+D2H = _bandwidth("transfer.d2h", "device to host", "Copy to pinned host memory.", "link")
+P2P = _bandwidth("transfer.p2p", "GPU to GPU", "Copy to one other GPU, one way.", "link")
 LAUNCH_LATENCY = declare("launch.latency", units.SECONDS, "lower", "kernel launch",
-                         "Host time to launch a one-element kernel and see it finish.")
+                         "Host time to launch a one-element kernel and see it finish.", "noisy")
 DECODE_TTFT = declare("decode.ttft", units.SECONDS, "lower", "decoder, first token",
-                      "Prefill of one prompt by the built-in decoder.")
+                      "Prefill of one prompt by the built-in decoder.", "noisy")
 DECODE_TPOT = declare("decode.tpot", units.SECONDS, "lower", "decoder, time per token",
-                      "Mean time per token after the first, for one sequence.")
+                      "Mean time per token after the first, for one sequence.", "steady")
 DECODE_THROUGHPUT = declare("decode.throughput", units.TOKENS_PER_SECOND, "higher",
-                            "decoder throughput", "Output tokens of a whole batch.")
+                            "decoder throughput", "Output tokens of a whole batch.", "link")
 DECODE_BANDWIDTH = _bandwidth("decode.bandwidth", "decoder memory traffic",
-                              "Weight and cache bytes that one token needs, over its time.")
+                              "Weight and cache bytes that one token needs, over its time.", None)
 WRONG_VALUES = _errors("integrity.wrong_values", "wrong values in exact products",
                        "Elements that differ from an integer product's known answer.")
 REPLAY_MISMATCHES = _errors("integrity.replay_mismatches", "replays that differed",
@@ -106,17 +113,19 @@ REPLAY_MISMATCHES = _errors("integrity.replay_mismatches", "replays that differe
 NANS = _errors("integrity.nans", "NaNs under load", "NaNs or infinities from finite inputs.")
 MEMORY_ERRORS = _errors("integrity.memory_errors", "corrupt memory words",
                         "64-bit words that did not read back as written.")
-STORAGE_WRITE = _bandwidth("storage.write", "storage write", "Sequential, direct, with fsync.")
-STORAGE_READ = _bandwidth("storage.read", "storage read", "Sequential, direct.")
+STORAGE_WRITE = _bandwidth("storage.write", "storage write", "Sequential, direct, with fsync.",
+                           "disk")
+STORAGE_READ = _bandwidth("storage.read", "storage read", "Sequential, direct.", "disk")
 SMALL_FILE_READ = declare("storage.small_file_read", units.FILES_PER_SECOND, "higher",
-                          "small-file reads", "Random open, read and close of 32,768-byte files.")
+                          "small-file reads", "Random open, read and close of 32,768-byte files.",
+                          "disk")
 STORAGE_CAPACITY = declare("storage.capacity", units.BYTES, "neither", "storage capacity",
                            "The size that df gives, or as declared.")
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
 COLLECTIVES: tuple[Collective, ...] = get_args(Collective)
 BUS_BANDWIDTH = {
     name: _bandwidth(f"collective.{name}.busbw", f"{name.replace('_', '-')} bus bandwidth",
-                     "At the largest size, by nccl-tests' formulas.")
+                     "At the largest size, by nccl-tests' formulas.", "link")
     for name in COLLECTIVES
 }
 COLLECTIVE_LATENCY = {
@@ -125,14 +134,15 @@ COLLECTIVE_LATENCY = {
     for name in COLLECTIVES
 }
 PAIR_BANDWIDTH = _bandwidth("collective.pair.busbw", "all-reduce in pairs",
-                            "Between one GPU, or the CPU, of each of two nodes.")
+                            "Between one GPU, or the CPU, of each of two nodes.", "link")
 BISECTION = _bandwidth("collective.bisection", "bisection bandwidth",
-                       "From one half of the nodes to the other, as they send the same back.")
-RDMA_BANDWIDTH = _bandwidth("rdma.write_bw", "RDMA write", "From one port, by ib_write_bw.")
+                       "From one half of the nodes to the other, as they send the same back.",
+                       "link")
+RDMA_BANDWIDTH = _bandwidth("rdma.write_bw", "RDMA write", "From one port, by ib_write_bw.", "link")
 RDMA_LATENCY = declare("rdma.write_latency", units.SECONDS, "lower", "RDMA write latency",
                        "Typical, by ib_write_lat.")
-SOAK_NETWORK = _bandwidth("soak.network", "network during burn-in", "A node's slowest lap.")
-SOAK_STORAGE = _bandwidth("soak.storage", "storage during burn-in", "A node's slowest reads.")
+SOAK_NETWORK = _bandwidth("soak.network", "network during burn-in", "A node's slowest lap.", None)
+SOAK_STORAGE = _bandwidth("soak.storage", "storage during burn-in", "A node's slowest reads.", None)
 _SERVED_TIMES = {
     "ttft": ("first token", "From a request's start to its first output."),
     "tpot": ("time per token", "Of each reply, after its first delivery."),
@@ -142,11 +152,13 @@ _SERVED_TIMES = {
 STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 SERVED = {
     (name, statistic): declare(f"serve.{name}.{statistic}", units.SECONDS, "lower",
-                               f"{label}, {statistic.replace('p', 'P')}", meaning)
+                               f"{label}, {statistic.replace('p', 'P')}", meaning,
+                               "link" if (name, statistic) == ("tpot", "mean") else None)
     for name, (label, meaning) in _SERVED_TIMES.items() for statistic in STATISTICS
 }
 OUTPUT_THROUGHPUT = declare("serve.output_throughput", units.TOKENS_PER_SECOND, "higher",
-                            "generated tokens", "Of all successful replies, over the load's time.")
+                            "generated tokens", "Of all successful replies, over the load's time.",
+                            "link")
 TOTAL_THROUGHPUT = declare("serve.total_throughput", units.TOKENS_PER_SECOND, "higher",
                            "input and generated tokens", "The same, with the prompts' tokens.")
 STREAM_RATE = declare("serve.stream_rate", units.TOKENS_PER_SECOND, "higher",

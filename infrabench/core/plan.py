@@ -1,13 +1,14 @@
 """What a run sets out to do. The collector carries it out, and the judge holds results to it."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from infrabench.core.inventory import Device, DeviceKind, Inventory
 from infrabench.core.records import Record
 from infrabench.core.trials import Seat
 
 Level = Literal["quick", "full", "burn-in"]
+LEVELS: tuple[Level, ...] = get_args(Level)
 
 # The steps that read a node and measure nothing.
 PREFLIGHT, INVENTORY, DEVICES, HEALTH = "preflight", "inventory", "devices", "health"
@@ -32,6 +33,7 @@ class Step(Record, kw_only=True):
     deadline: float  # seconds for each task
     expects: dict[DeviceKind, list[str]]  # the metrics that each task owes
     beside: str = ""  # the step that it runs at the same time as
+    repeat_suspects: bool = False  # nodes with an odd reading run it a second time
     on_hosts: bool = False  # a group has one rank a node, not one a GPU
     on_cards: bool = False  # the same, and only nodes with RDMA ports take part
 
@@ -87,6 +89,7 @@ class Plan(Record, kw_only=True):
     level: Level
     steps: list[Step]
     narrowed: str = ""  # how --only or --skip cut the level down
+    source: str = ""  # the other tool that measured, if the run was imported
     asked: list[str] = []  # the probes that --only named, each of which must measure something
     racks: dict[str, str] = {}  # by node
     all_pairs: bool = False

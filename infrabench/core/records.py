@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 Detail = str | int | float | bool
 T = TypeVar("T")
+DISAGREES = "Triton's result differs from torch's"  # as the detail why_not_triton
 MAX_RAW_CHARACTERS = 2**19
 
 

@@ -12,6 +12,7 @@ MAX_UNTIMED_SHARE = 0.01
 CLIENT_FAULT = "client"  # the kind of failure that is this machine's and not the server's
 # The client may lag by this much, or by this share of what it times.
 LAG_SECONDS, LAG_SHARE = 0.005, 0.05
+LEAST_TOKENS = 4  # in the average reply
 LEAST_STREAMS_SHARE = 0.95
 
 
@@ -32,6 +33,11 @@ class ServedLoad:
     @property
     def failed_share(self) -> float:
         return self.values.get(metrics.FAILED_SHARE.name, 1.0)
+
+    @property
+    def tokens_per_reply(self) -> float:
+        replies = self.requests.value - sum(error.value for error in self.errors)
+        return self.requests.number("output_tokens") / (replies or 1)
 
     @property
     def failure(self) -> str:
@@ -70,7 +76,8 @@ class ServedLoad:
             return (
                 f"{uncounted:,.0f} of {sent:,.0f} replies had no usage, so their tokens are unknown"
             )
-        return "no reply was long enough to time" if self.tpot is None else ""
+        too_short = self.tokens_per_reply < min(LEAST_TOKENS, self.requests.number("asked_tokens"))
+        return "no reply was long enough to time" if self.tpot is None or too_short else ""
 
     def meets(self, tpot_limit: float) -> bool:
         sound = not (self.bottleneck or self.untimed) and self.failed_share <= MAX_FAILED_SHARE

@@ -28,9 +28,15 @@ def _split_commas(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()]
 
 
+def _time_limit(value: object) -> float:
+    """A float has been through here before, or was written with care."""
+    return value if isinstance(value, float) else units.parse_limit(value, units.SECONDS)
+
+
 CommaSeparated = BeforeValidator(_split_commas)
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Seconds = Annotated[float, BeforeValidator(partial(units.parse, unit=units.SECONDS))]
+TimeLimit = Annotated[float, BeforeValidator(_time_limit)]
 Bytes = Annotated[int, BeforeValidator(lambda text: round(units.parse_limit(text, units.BYTES)))]
 Count = Annotated[int, BeforeValidator(lambda text: round(units.parse(text, units.COUNT)))]
 Flops = Annotated[float, BeforeValidator(partial(units.parse_limit, unit=units.FLOPS))]

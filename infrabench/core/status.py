@@ -19,6 +19,26 @@ class RunStatus(Record, kw_only=True):
     retest_of: str | None
 
 
+class Fault(Record, kw_only=True):
+    node: str
+    device: str | None
+    uuid: str
+    cause: str
+
+
+class Judged(Record, kw_only=True):
+    """What a collector keeps of a finished run's certificate."""
+
+    verdict: str
+    faults: list[Fault]
+
+
+class Offender(Record, kw_only=True):
+    latest: Fault
+    runs: list[str]  # in which it failed
+    tested: int  # the runs that its present node took part in
+
+
 class NodeStatus(Record, kw_only=True):
     name: str
     connected: bool

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from infrabench.core.finding import Finding
-from infrabench.core.metrics import CATALOG, REPLAY_MISMATCHES
-from infrabench.core.records import Measurement
+from infrabench.core.finding import Finding, Severity
+from infrabench.core.metrics import CATALOG, DECODE_TPOT, MEMORY_COPY, REPLAY_MISMATCHES
+from infrabench.core.records import DISAGREES, Measurement
 from infrabench.judge.evidence import Evidence, finding_on
 
 ACTION = "Take it out of service and have it replaced: it corrupts data."
@@ -30,6 +30,13 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 case = f" ({reading.case})" if reading.case else ""
                 reason = f"{metric.label}{case}: {reading.value:,.0f}{among}"
                 yield finding_on(reading, "fail", 0, reason, ACTION)
+    # A copy must match bit for bit. A decoder's fused step may only be wrong for this model.
+    doubts: dict[str, Severity] = {MEMORY_COPY.name: "incomplete", DECODE_TPOT.name: "warn"}
+    for name, severity in doubts.items():
+        for reading in evidence.readings(name):
+            if reading.detail("why_not_triton") == DISAGREES:
+                action = "Run integrity at the full level; if that passes, try another Triton."
+                yield finding_on(reading, severity, None, f"in {reading.step}, {DISAGREES}", action)
     yield from _digests(evidence)
 
 

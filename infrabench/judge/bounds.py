@@ -1,5 +1,6 @@
 """The floor, peak and ceiling of a metric on one GPU."""
 
+import math
 from dataclasses import dataclass
 
 from infrabench.core.accelerators import Accelerator, accelerator
@@ -21,6 +22,7 @@ from infrabench.core.metrics import (
 CEILING_MARGIN = 1.05
 UNKNOWN_BOOST = 1.10  # maximum over rated clock, where either is unknown
 DECLARED_SHARE = 0.5
+THROUGH_HOST_SHARE = 0.1  # of the PCIe link, between GPUs that have no faster path
 # Bytes per second of one lane, after line coding.
 _PCIE_LANE = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}
 
@@ -28,7 +30,7 @@ _PCIE_LANE = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e
 @dataclass(frozen=True)
 class Bounds:
     floor: float | None
-    peak: float
+    peak: float  # 0 if unknown
     ceiling: float
 
 
@@ -82,6 +84,12 @@ def bounds_for(card: Card, declared: DeclaredAccelerator | None) -> dict[str, Bo
         for metric in (H2D, D2H):
             bounds[metric.name] = Bounds(
                 link * table.floor_share("pcie"), link, link * CEILING_MARGIN
+            )
+        bounds[P2P.name] = Bounds(link * THROUGH_HOST_SHARE, 0, math.inf)
+    elif table.names or declared.peak:  # The link is not known, but is no worse than gen 3.
+        for metric in (H2D, D2H):
+            bounds[metric.name] = Bounds(
+                16 * _PCIE_LANE[3] * table.floor_share("pcie"), 0, math.inf
             )
     if table.nvlink_gbs:
         link = table.nvlink_gbs * 1e9

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from infrabench.core.finding import Finding
 from infrabench.core.inventory import Device
 from infrabench.core.metrics import BURN_SECONDS
-from infrabench.core.plan import Step
+from infrabench.core.plan import INVENTORY, LEVELS, Step
 from infrabench.core.records import Measurement, Outcome, Unsupported
 from infrabench.core.units import SECONDS, show
 from infrabench.judge import serving
+from infrabench.judge.differences import missing_readings
 from infrabench.judge.evidence import Evidence
+from infrabench.judge.norms import metric_named
+from infrabench.judge.peers import LEAST_PEERS
 
 Reported = dict[tuple[str, str, str], set[str]]  # devices, by node, step and metric
 _ENDINGS = {
@@ -26,7 +29,37 @@ _ENDINGS = {
 }
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
+def findings(evidence: Evidence) -> list[Finding]:
+    found = list(_imported(evidence) if evidence.run.plan.source else _planned(evidence))
+    explained = {(f.node, f.step if evidence.run.plan.source else None) for f in found}
+    return [*found, *missing_readings(evidence, explained), *_shortfalls(evidence)]
+
+
+def _shortfalls(evidence: Evidence) -> Iterator[Finding]:
+    """Of the plan itself."""
+    plan, level = evidence.run.plan, evidence.criteria.level
+    if not plan.nodes or not (plan.source or plan.has(INVENTORY)):
+        yield _gap("", None, "the run has no nodes or no steps", "Run it again.")
+    if level and LEVELS.index(plan.level) < LEVELS.index(level):
+        reason = f"the run's level is {plan.level}, where the config asks for {level}"
+        yield _gap("", None, reason, f"Run with --level {level}.")
+
+
+def _imported(evidence: Evidence) -> Iterator[Finding]:
+    """With no plan to hold them to, nodes are held to each other."""
+    yield from map(_ended_badly, evidence.run.outcomes)
+    judged = [evidence.readings(name) for name in evidence.metrics if metric_named(name)]
+    compared = {r.node for like in judged if len(like) >= LEAST_PEERS for r in like}
+    for node in (node for node in evidence.run.plan.nodes if node not in compared):
+        if not evidence.criteria.baseline or not any(
+            r.node == node for like in judged for r in like
+        ):
+            reason = "it has no result that could be compared with those of peers"
+            yield _gap(node, None, reason, "Run its benchmarks, or judge it with more nodes.")
+    yield from _short_burns(evidence)
+
+
+def _planned(evidence: Evidence) -> Iterator[Finding]:
     run = evidence.run
     outcomes = {(o.node, o.device, o.step): o for o in run.outcomes}
     answers: list[Measurement | Unsupported] = [*run.measurements, *run.unsupported]
@@ -77,9 +110,12 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     ):
         reason, action = f"{probe} was run again: {reason}", "Find out why it went away."
         yield Finding(node=node, severity="warn", reason=reason, action=action)
-    for probe in set(run.plan.asked) - {outcome.step for outcome in run.outcomes}:
+    tried = {m.step for m in run.measurements} | {
+        o.step for o in run.outcomes if o.status != "done"
+    }
+    for probe in set(run.plan.asked) - tried:
         if all(run.node(node).runtime for node in run.plan.nodes):
-            reason = f"{probe} was asked for, and found no hardware that it can measure"
+            reason = f"{probe} was asked for, and found nothing here that it can measure"
             yield _gap("", None, reason, "Leave it out, or run it where it applies.")
     if run.finished is None:
         yield _gap("", None, "the run has not ended", "Wait for it, or resume it if it was killed.")

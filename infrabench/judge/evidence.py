@@ -19,8 +19,14 @@ class Evidence:
         self.gpus: dict[Place, Device] = {
             (node, gpu.name): gpu for node in run.plan.nodes for gpu in run.node(node).gpus()
         }
+        self.consider(run.measurements)
+
+    def consider(self, measurements: list[Measurement]) -> None:
+        """These in place of any before."""
+        self.measurements = measurements
+        self._by_place: dict[str, dict[tuple[str, str, str], Measurement]] = {}
         self._readings: dict[str, list[Measurement]] = defaultdict(list)
-        for measurement in run.measurements:
+        for measurement in measurements:
             self._readings[measurement.metric].append(measurement)
 
     @property
@@ -36,9 +42,20 @@ class Evidence:
             return gpu.model
         return self.run.node(reading.node).cpu().model if reading.device == "cpu" else ""
 
+    def by_place(self, metric: str) -> dict[tuple[str, str, str], Measurement]:
+        """By node, device and case."""
+        if metric not in self._by_place:
+            self._by_place[metric] = {(r.node, r.device, r.case): r for r in self.readings(metric)}
+        return self._by_place[metric]
+
+    @cached_property
+    def switched_nodes(self) -> set[str]:
+        drivers = ((node, each.driver) for node, each in self.run.inventory.items() if each.driver)
+        return {node for node, driver in drivers if any(gpu.nvswitch for gpu in driver.gpus)}
+
     @cached_property
     def loads(self) -> list[ServedLoad]:
-        return served_loads(self.run.measurements) if self.run.plan.has("serve") else []
+        return served_loads(self.measurements) if self.run.plan.has("serve") else []
 
     def serves_the_endpoint(self, node: str) -> bool:
         stated = (step.options.get("serving_nodes", "") for step in self.run.plan.steps)
@@ -56,12 +73,37 @@ class Evidence:
         return by_place
 
 
+_ACTIONS = {
+    (
+        "gemm",
+        "decode",
+        "cublas",
+    ): "Check its clocks, power and cooling; if they are normal, have it replaced.",
+    (
+        "memory",
+        "mem-bw/d2d",
+    ): "Check its memory's clock and temperature; if they are normal, have it replaced.",
+    ("transfer", "mem-bw"): "Reseat the card, and check its links and the IOMMU and ACS settings.",
+    ("launch", "kernel-launch"): "Check the host's CPU governor and what else runs there.",
+    ("storage", "disk"): "Check the disk's health, firmware and link.",
+    ("collective", "nccl", "rccl", "rdma", "ib-"): "Check its links, cables and switch ports.",
+}
+
+
+def action_for(reading: Measurement) -> str:
+    """What to do about a slow reading whose cause is not known."""
+    if reading.device == "cpu":
+        return "Check the host's DIMMs, BIOS settings and cooling, and what else runs there."
+    found = (action for names, action in _ACTIONS.items() if reading.metric.startswith(names))
+    return next(found, "Have the vendor look into it.")
+
+
 def finding_on(
     reading: Measurement, severity: Severity, expected: float | None, reason: str, action: str
 ) -> Finding:
     return Finding(
         node=reading.node,
-        device=reading.device,
+        device=None if reading.device == "node" else reading.device,
         metric=reading.metric,
         severity=severity,
         value=reading.value,

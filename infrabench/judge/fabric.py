@@ -169,7 +169,7 @@ def _together(
     cleared = set(able)
     for other in (other for other in evidence.run.plan.steps if other.scope is Scope.PAIRS):
         known = Isolation(trial for trial in evidence.run.trials if trial.step == other.probe)
-        cleared -= known.of_node.keys() - known.good
+        cleared = {n for n in cleared if n in known.good or not other.members(evidence.run.node(n))}
     for node in sorted(cleared - {node for trial in trials for node in trial.nodes}):
         yield _finding(step, node, "incomplete", f"it took no part in {step.probe}", "Retest it.")
 

@@ -18,6 +18,19 @@ _HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x8, 0x
 _FABRIC_READY = 3
 _COOLING = "Check the airflow, heat sink and coolant."
 _RESET = "Drain the node and reset the GPU; if it returns, have the GPU replaced."
+_RESEAT = "Reseat the card, and check its riser and the slot's BIOS settings."
+_SUPPLY = "Check the power supplies and cables."
+_LIMIT = "Restore it, or set expect.gpu_power_limit if it was agreed."
+_BASEBOARD = "Reset the GPUs; if links stay down, have the baseboard inspected."
+_COMPUTE = ("gemm.", "memory.", "decode.")
+# The readings that each remedy's fault slows down.
+EXPLAINS = {
+    _COOLING: _COMPUTE,
+    _SUPPLY: _COMPUTE,
+    _LIMIT: _COMPUTE,
+    _RESEAT: ("transfer.",),
+    _BASEBOARD: ("transfer.p2p", "collective."),
+}
 PERSISTENT_SHARE = 0.25  # of a burn's samples
 MAX_NEW_CORRECTED_ERRORS = 10
 MAX_NEW_LINK_ERRORS = 80  # outside a burn-in; as DCGM allows for PCIe
@@ -67,6 +80,17 @@ def _driver(gpu: Gpu, after: Gpu | None, *, reread: bool) -> Iterator[Problem]:
         yield "fail", "it vanished during the run", _RESET
     if action := (after or gpu).recovery_action:
         yield "fail", f"the driver asks for recovery action {action}", _RESET
+    unread = {
+        "ECC": gpu.ecc,
+        "throttling": gpu.clock_events,
+        "power": gpu.power_limit,
+        "PCIe": gpu.max_pcie_width,
+    }
+    if not errors and (names := [name for name, value in unread.items() if value is None]):
+        severity: Severity = (
+            "incomplete" if gpu.ecc is None and gpu.clock_events is None else "warn"
+        )
+        yield severity, f"the driver does not report {', '.join(names)}", "Check that on the host."
     if gpu.mig:
         yield "incomplete", "MIG is on, so the whole GPU cannot be measured", "Turn MIG off."
 
@@ -96,7 +120,7 @@ def _throttling(gpu: Gpu, traces: list[Trace]) -> Iterator[Problem]:
         return sum(bool(sample & bit) for sample in samples)
 
     if count(_POWER_BRAKE):
-        yield "fail", "the power brake slowed it", "Check the power supplies and cables."
+        yield "fail", "the power brake slowed it", _SUPPLY
     elif count(_HARDWARE_THERMAL):
         yield "fail", "hardware thermal slowdown", _COOLING
     elif slowdowns := count(_HARDWARE_SLOWDOWN):
@@ -112,19 +136,26 @@ def _throttling(gpu: Gpu, traces: list[Trace]) -> Iterator[Problem]:
 
 
 def _under_load(traces: list[Trace], signal: str) -> int | None:
-    """An idle link drops to gen 1, so take each load's best, and the worst of those."""
-    loads = [t.values(signal) for t in traces if t.step in ("transfer", "burn")]
-    return min((int(max(values)) for values in loads if values), default=None)
+    """An idle link drops to gen 1, so each load counts from when its link has woken."""
+    loads = (t.values(signal) for t in traces if t.step in ("transfer", "burn"))
+    return min((int(min(v[v.index(max(v)) :])) for v in loads if v), default=None)
 
 
 def _pcie(gpu: Gpu, traces: list[Trace]) -> Iterator[Problem]:
-    if not accelerator(gpu.model).pcie_host_link:
+    table = accelerator(gpu.model)
+    if not table.pcie_host_link:
         return
-    action = "Reseat the card, and check its riser and the slot's BIOS settings."
+    action = _RESEAT
     width, generation = _under_load(traces, "pcie_width"), _under_load(traces, "pcie_generation")
     slot, card = gpu.max_pcie_generation, gpu.card_pcie_generation
     if width and gpu.max_pcie_width and width < gpu.max_pcie_width:
         yield "fail", f"PCIe link is x{width} of x{gpu.max_pcie_width} under load", action
+    elif table.names and gpu.max_pcie_width and gpu.max_pcie_width < table.least_pcie_width:
+        yield (
+            "fail",
+            f"its slot is x{gpu.max_pcie_width}, and the card x{table.least_pcie_width}",
+            action,
+        )
     if generation and slot and generation < slot:
         yield "fail", f"PCIe link is gen {generation} of gen {slot} under load", action
     elif slot and card and slot < card:
@@ -143,14 +174,14 @@ def _power(gpu: Gpu, agreed: float | None) -> Iterator[Problem]:
     wanted = agreed or gpu.default_power_limit
     if gpu.power_limit and wanted and gpu.power_limit < wanted - 1:
         reason = f"power limit is {show(gpu.power_limit, WATTS)} of {show(wanted, WATTS)}"
-        yield "fail", reason, "Restore it, or set expect.gpu_power_limit if it was agreed."
+        yield "fail", reason, _LIMIT
 
 
 def _nvlink(gpu: Gpu) -> Iterator[Problem]:
     wanted, active = accelerator(gpu.model).nvlinks, gpu.active_nvlinks
     if wanted and (active or 0) < wanted:
         reason = f"{active or 'none'} of {wanted} NVLinks are active"
-        yield "fail", reason, "Reset the GPUs; if links stay down, have the baseboard inspected."
+        yield "fail", reason, _BASEBOARD
     if gpu.fabric_state and (gpu.fabric_state != _FABRIC_READY or gpu.fabric_status):
         reason = f"not in the NVLink fabric (state {gpu.fabric_state}, status {gpu.fabric_status})"
         yield "fail", reason, "Start nvidia-fabricmanager at the driver's version."

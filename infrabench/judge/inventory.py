@@ -106,7 +106,12 @@ def _against_promise(inventory: Inventory, expected: Expected) -> Iterator[Probl
     if not (expected.gpus_per_node or expected.gpu_model or expected.gpu_memory):
         return
     if runtime is None:
-        yield "incomplete", "the expected GPUs were not counted", "Include a GPU probe in the run."
+        if host:
+            yield (
+                "incomplete",
+                "the expected GPUs were not counted",
+                "Include a GPU probe in the run.",
+            )
         return
     if len(runtime.gpus) < (count := expected.gpus_per_node or 1):
         yield "fail", f"{len(runtime.gpus)} usable GPU(s), where {count} are expected", action

@@ -1,29 +1,103 @@
-"""Each GPU against the others of its model."""
+"""Each reading against those of like devices, and against a saved baseline."""
 
-import statistics
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
-from infrabench.core.finding import Finding
-from infrabench.core.metrics import CATALOG
+from infrabench.core.baseline import Kind, Norm
+from infrabench.core.finding import Finding, Severity
+from infrabench.core.hostlist import fold
+from infrabench.core.metrics import Metric
 from infrabench.core.records import Measurement
 from infrabench.core.units import show
-from infrabench.judge.evidence import Evidence, finding_on
+from infrabench.judge.evidence import Evidence, action_for, finding_on
+from infrabench.judge.norms import like_readings, limits, metric_named, noise_of, norm_of, speed
+from infrabench.judge.storage import is_shared
 
-LEAST_PEERS = 3
-LEAST_GAP = 0.10  # healthy GPUs in one node differ by 5%
-_COMPARED = ("gemm.", "memory.")
+LEAST_PEERS = 3  # to vouch for a model that has no floor
+WILD = 2.0  # times the usual speed
+# Disks that are this far from the rest, on this share of the nodes, are taken for another model.
+MODEL_GAP, MODEL_SHARE = 0.08, 0.15
+_JUDGED_APART = ("pairs", "rdma", "fabric", "serve")
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    for metric in (m for name, m in CATALOG.items() if name.startswith(_COMPARED)):
-        groups: dict[str, list[Measurement]] = defaultdict(list)
-        for reading in evidence.readings(metric.name):
-            if gpu := evidence.gpus.get((reading.node, reading.device)):
-                groups[gpu.model].append(reading)
-        for group in (group for group in groups.values() if len(group) >= LEAST_PEERS):
-            usual = statistics.median(reading.value for reading in group)
-            for reading in (r for r in group if r.value < usual * (1 - LEAST_GAP)):
-                value, peers = show(reading.value, metric.unit), show(usual, metric.unit)
-                reason = f"{metric.label} {value}, peers {peers}"
-                yield finding_on(reading, "fail", usual, reason, "Have the GPU inspected.")
+    groups = like_readings(evidence)
+    for kind, readings in groups.items():
+        metric, first = metric_named(kind.metric), readings[0]
+        if not metric or len(readings) < 2 or first.step in _JUDGED_APART or is_shared(first):
+            continue
+        models = _disk_models(readings, metric) if metric.noise == "disk" else [readings]
+        for like in models:
+            yield from _outliers(like, metric, norm_of(kind, like, metric), "peers")
+        for slower in models[:-1]:
+            usual, best = (norm_of(kind, each, metric).usual for each in (slower, models[-1]))
+            reason = (
+                f"taken for two disk models: {metric.label} is {show(best, metric.unit)} on some "
+                f"nodes, and {show(usual, metric.unit)} on {fold({r.node for r in slower})}"
+            )
+            action = "Check that they are; if not, the slower disks are at fault."
+            yield Finding(
+                node="", metric=metric.name, severity="warn", reason=reason, action=action
+            )
+    if baseline := evidence.criteria.baseline:
+        yield from _against_baseline(groups, {norm.kind: norm for norm in baseline.norms})
+
+
+def _disk_models(readings: list[Measurement], metric: Metric) -> list[list[Measurement]]:
+    """Slowest first. Stragglers stay with the model above them."""
+    ordered = sorted(readings, key=lambda reading: speed(reading.value, metric))
+    speeds = [speed(reading.value, metric) for reading in ordered]
+    cuts = [i for i, (a, b) in enumerate(pairwise(speeds), 1) if a < b * (1 - MODEL_GAP)]
+    least, models, start = max(LEAST_PEERS, MODEL_SHARE * len(ordered)), [], 0
+    for low, high in pairwise([0, *cuts]):
+        if high - low >= least <= len(ordered) - high:
+            models.append(ordered[start:high])
+            start = high
+    return [*models, ordered[start:]]
+
+
+def _outliers(
+    readings: list[Measurement], metric: Metric, norm: Norm, whose: str
+) -> Iterator[Finding]:
+    usual, bounds = speed(norm.usual, metric), limits(norm, noise_of(metric, readings[0]))
+    slowest, fastest = usual * (1 - bounds["warn"]), usual * WILD
+    odd = [r for r in readings if not slowest <= speed(r.value, metric) <= fastest]
+    for reading in odd if usual else ():
+        loss = 1 - speed(reading.value, metric) / usual
+        case = f" ({reading.case})" if reading.case else ""
+        own, others = (show(value, metric.unit) for value in (reading.value, norm.usual))
+        reason = f"{metric.label}{case} {own}, {whose} {others}"
+        if loss > 0:
+            severity: Severity = "fail" if loss > bounds["fail"] else "warn"
+            yield finding_on(
+                reading, severity, norm.usual, f"{reason} ({loss:.0%} worse)", action_for(reading)
+            )
+        elif whose == "peers":
+            severity = (
+                "warn"
+                if noise_of(metric, reading) in ("noisy", "disk") and loss > -9
+                else "incomplete"
+            )
+            action = "Measure it again; if it holds, it is another model or its peers are all slow."
+            yield finding_on(
+                reading, severity, norm.usual, f"{reason}: too good to believe", action
+            )
+
+
+def _against_baseline(
+    groups: dict[Kind, list[Measurement]], norms: dict[Kind, Norm]
+) -> Iterator[Finding]:
+    uncovered: dict[str, None] = {}
+    for kind, readings in groups.items():
+        if (metric := metric_named(kind.metric)) and (norm := norms.get(kind)):
+            yield from _outliers(readings, metric, norm, "baseline")
+        else:
+            uncovered[kind.metric] = None
+    if uncovered:
+        listed = ", ".join(list(uncovered)[:4]) + ", …" * (len(uncovered) > 4)
+        yield Finding(
+            node="",
+            severity="incomplete",
+            reason=f"the baseline has no reading of this hardware with these settings for {listed}",
+            action="Use the baseline's level and options, or save a new one.",
+        )

@@ -5,21 +5,15 @@ from collections.abc import Iterator
 
 from infrabench.core.certificate import Reference
 from infrabench.core.criteria import Limit
-from infrabench.core.finding import Finding
+from infrabench.core.finding import SEVERITY_ORDER, Finding
 from infrabench.core.metrics import GEMM_BURST, MEMORY_COPY, STORAGE_READ, label_of
 from infrabench.core.records import Measurement
 from infrabench.core.units import show
 from infrabench.judge import peers, serving
 from infrabench.judge.bounds import Bounds, Card, bounds_for
-from infrabench.judge.evidence import Evidence, Place, finding_on
-
-MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
-_ACTIONS = {
-    "gemm": "Check its clocks, power and cooling; if they are normal, have it replaced.",
-    "memory": "Check its memory clock and temperature; if they are normal, have it replaced.",
-    "transfer": "Reseat the card, and check its links and the IOMMU and ACS settings.",
-}
-_DEFAULT_ACTION = "Have the vendor bring it up to the limit."
+from infrabench.judge.evidence import Evidence, Place, action_for, finding_on
+from infrabench.judge.norms import GAPS, metric_named, speed
+from infrabench.judge.storage import MEMORY_FILE_SYSTEMS
 
 
 def gpu_bounds(evidence: Evidence) -> dict[Place, dict[str, Bounds]]:
@@ -36,21 +30,55 @@ def gpu_bounds(evidence: Evidence) -> dict[Place, dict[str, Bounds]]:
 def references(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> list[Reference]:
     by_model = {evidence.gpus[place].model: each for place, each in bounds.items()}
     return [
-        Reference(model=model, metric=metric, floor=b.floor, peak=b.peak, ceiling=b.ceiling)
+        Reference(
+            model=model,
+            metric=metric,
+            floor=b.floor,
+            peak=b.peak or None,
+            ceiling=b.ceiling if b.peak else None,
+        )
         for model, each in by_model.items()
         for metric, b in each.items()
         if evidence.readings(metric)
     ]
 
 
+def odd_readings(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> list[Finding]:
+    """For each device and metric, the gravest of what its floor, peers and baseline say."""
+    found = [
+        finding
+        for reading in (evidence.measurements if bounds else ())
+        if (bound := bounds.get((reading.node, reading.device), {}).get(reading.metric))
+        for finding in _against_bounds(reading, bound)
+    ]
+    gravest: dict[object, Finding] = {}
+    for finding in sorted(
+        [*found, *peers.findings(evidence)], key=lambda f: SEVERITY_ORDER[f.severity]
+    ):
+        gravest.setdefault(
+            (finding.node, finding.device, finding.metric or finding.reason), finding
+        )
+    return list(gravest.values())
+
+
+def _recovered(evidence: Evidence, standing: list[Finding]) -> Iterator[Finding]:
+    """A device that was slow once, and not when measured again."""
+    named = {(finding.node, finding.device, finding.metric) for finding in standing}
+    for first in (r for r in evidence.run.superseded if isinstance(r, Measurement)):
+        metric, key = metric_named(first.metric), (first.node, first.device, first.metric)
+        if metric and metric.noise and first.device != "cpu" and key not in named:
+            again = evidence.by_place(first.metric).get((first.node, first.device, first.case))
+            gap = GAPS[metric.noise].among_few
+            if again and speed(first.value, metric) < (1 - gap) * speed(again.value, metric):
+                reason = f"{_stated(first)} at first, then {show(again.value, again.unit)}"
+                yield finding_on(
+                    first, "warn", again.value, reason, "Watch it, or give it a burn-in."
+                )
+
+
 def findings(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> Iterator[Finding]:
-    slow = set()
-    for reading in evidence.run.measurements:
-        if bound := bounds.get((reading.node, reading.device), {}).get(reading.metric):
-            for finding in _against_bounds(reading, bound):
-                slow.add((finding.node, finding.device, finding.metric))
-                yield finding
-    yield from (f for f in peers.findings(evidence) if (f.node, f.device, f.metric) not in slow)
+    yield from (odd := odd_readings(evidence, bounds))
+    yield from _recovered(evidence, odd)
     yield from _unreferenced(evidence, bounds)
     yield from serving.failures(evidence)
     for limit in evidence.criteria.limits:
@@ -66,10 +94,6 @@ def _stated(reading: Measurement) -> str:
     return f"{label_of(reading.metric)}{case} {show(reading.value, reading.unit)}"
 
 
-def _action(reading: Measurement) -> str:
-    return _ACTIONS.get(reading.metric.partition(".")[0], _DEFAULT_ACTION)
-
-
 def _against_bounds(reading: Measurement, bounds: Bounds) -> Iterator[Finding]:
     unit = reading.unit
     if reading.value > bounds.ceiling:
@@ -78,8 +102,9 @@ def _against_bounds(reading: Measurement, bounds: Bounds) -> Iterator[Finding]:
         yield finding_on(reading, "incomplete", bounds.ceiling, reason, action)
     elif bounds.floor and reading.value < bounds.floor:
         floor, peak = show(bounds.floor, unit), show(bounds.peak, unit)
-        reason = f"{_stated(reading)}, under the floor of {floor} (peak {peak})"
-        yield finding_on(reading, "fail", bounds.floor, reason, _action(reading))
+        reason = f"{_stated(reading)}, under the floor of {floor}"
+        reason += f" (peak {peak})" if bounds.peak else ""
+        yield finding_on(reading, "fail", bounds.floor, reason, action_for(reading))
 
 
 def _unreferenced(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> Iterator[Finding]:
@@ -121,7 +146,7 @@ def _against_limit(evidence: Evidence, limit: Limit) -> Iterator[Finding]:
             if broken and bound is not None:
                 asked = f"{limit.source} asks for {word} {show(bound, reading.unit)}"
                 reason = f"{_stated(reading)}; {asked}"
-                yield finding_on(reading, "fail", bound, reason, _action(reading))
+                yield finding_on(reading, "fail", bound, reason, action_for(reading))
     measured = {reading.node for reading in readings}
     for node in (node for node in evidence.run.plan.nodes if node not in measured):
         yield Finding(

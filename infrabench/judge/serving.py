@@ -39,6 +39,19 @@ def gaps(evidence: Evidence) -> Iterator[Finding]:
         elif load.untimed and not load.failure:
             action = "Have the server stream without buffering and report usage."
             yield finding_on(requests, "incomplete", None, load.untimed, action)
+        elif not load.failure:
+            if load.tokens_per_reply < (asked := requests.number("asked_tokens")) / 2:
+                reason = f"replies averaged {load.tokens_per_reply:.0f} of the {asked:.0f} tokens asked for"
+                yield finding_on(requests, "warn", None, reason, "Use prompts with longer answers.")
+            if (good := requests.number("good")) < requests.value / 2 and requests.detail(
+                "good"
+            ) is not None:
+                reason = (
+                    f"only {good:,.0f} of {requests.value:,.0f} requests met the latency limits"
+                )
+                yield finding_on(
+                    requests, "warn", None, reason, "Choose a --profile to gate on that."
+                )
         if requests.number("cached_tokens") > CACHED_SHARE * requests.number("input_tokens"):
             reason = "a prefix cache held most of the prompts, so the first token reads early"
             yield finding_on(requests, "warn", None, reason, "Use prompts that do not repeat.")

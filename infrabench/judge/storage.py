@@ -5,9 +5,9 @@ from infrabench.core.records import Measurement
 from infrabench.core.units import BYTES, FILES_PER_SECOND, show
 from infrabench.judge.answer import Answer
 from infrabench.judge.evidence import Evidence
-from infrabench.judge.performance import MEMORY_FILE_SYSTEMS
 
 PETABYTE = 1e15
+MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
 _SHARED_FILE_SYSTEMS = (
     *("nfs", "lustre", "gpfs", "beegfs", "wekafs", "ceph", "cifs", "smb"),
     *("panfs", "virtiofs", "9p", "fuse"),
@@ -22,7 +22,7 @@ def answers(evidence: Evidence) -> dict[str, Answer]:
     }
 
 
-def _is_shared(reading: Measurement) -> bool:
+def is_shared(reading: Measurement) -> bool:
     kind = str(reading.detail("file_system"))
     return kind.startswith(_SHARED_FILE_SYSTEMS) and kind != "fuseblk"
 
@@ -34,7 +34,7 @@ def _cannot_pass(evidence: Evidence, readings: list[Measurement]) -> str:
     host = evidence.run.node(reading.node).host
     if reading.detail("file_system") in MEMORY_FILE_SYSTEMS:
         return "the directory is in memory"
-    if not _is_shared(reading) and not evidence.criteria.sum_local_disks:
+    if not is_shared(reading) and not evidence.criteria.sum_local_disks:
         return "this is a local disk, and the profile does not sum those"
     if host is None or reading.number("data_bytes") <= host.memory:
         return "the data set is small enough for a cache to hold"
@@ -67,6 +67,6 @@ def _per_petabyte(evidence: Evidence) -> Answer:
     sizes = [reading.value for reading in capacities]
     if not any(sizes):
         return Answer(None, "the file system states no capacity; declare probes.storage.capacity")
-    capacity = max(sizes) if _is_shared(capacities[0]) else sum(sizes)
+    capacity = max(sizes) if is_shared(capacities[0]) else sum(sizes)
     note = f"{show(rate.value, FILES_PER_SECOND)} over {show(capacity, BYTES)}; {rate.note}"
     return Answer(rate.value / capacity * PETABYTE, note, rate.cannot_pass, rate.cannot_fail)

@@ -7,11 +7,15 @@ import msgspec
 from infrabench.core.certificate import Certificate, Check, Verdict, worst
 from infrabench.core.criteria import Criteria, check_label
 from infrabench.core.finding import SEVERITY_ORDER, Finding
+from infrabench.core.hostlist import fold
+from infrabench.core.metrics import BURN_SECONDS
 from infrabench.core.plan import DEVICES
 from infrabench.core.run import Run
+from infrabench.core.units import SECONDS, show
 from infrabench.judge import (
     arithmetic,
     coverage,
+    differences,
     fabric,
     hardware,
     history,
@@ -22,7 +26,9 @@ from infrabench.judge import (
 )
 from infrabench.judge.attempts import settled
 from infrabench.judge.bounds import Bounds
+from infrabench.judge.diagnosis import diagnose
 from infrabench.judge.evidence import Evidence, Place
+from infrabench.judge.norms import metric_named
 
 _SELF_CHECKING = ("gemm.", "memory.", "transfer.", "integrity.", "collective.")
 
@@ -32,8 +38,8 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
     evidence = Evidence(run, criteria)
     bounds = performance.gpu_bounds(evidence)
     by_check = {
-        "coverage": list(coverage.findings(evidence)),
-        "inventory": list(inventory.findings(evidence)),
+        "coverage": coverage.findings(evidence),
+        "inventory": [*inventory.findings(evidence), *differences.findings(evidence)],
         "arithmetic": list(arithmetic.findings(evidence)),
         "hardware": list(hardware.findings(evidence)),
         "performance": list(performance.findings(evidence, bounds)),
@@ -59,13 +65,18 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
         summary=_summary(evidence, verdict, checks, excused),
         checks=checks,
         findings=findings,
+        diagnoses=diagnose(findings),
+        bad_nodes=fold({f.node for f in findings if f.severity != "warn" and f.node}),
+        not_judged=[
+            name for name in evidence.metrics if run.plan.source and not metric_named(name)
+        ],
         references=performance.references(evidence, bounds),
     )
 
 
 def _excused_nodes(evidence: Evidence, findings: list[Finding]) -> set[str]:
-    """The bad nodes, if they are no more than the contract allows and a good one remains."""
-    bad = {finding.node for finding in findings if finding.severity != "warn" and finding.node}
+    """The failed nodes, if they are no more than the contract allows and a good one remains."""
+    bad = {finding.node for finding in findings if finding.severity == "fail" and finding.node}
     allowed = min(evidence.criteria.expected.bad_nodes_allowed, len(evidence.run.plan.nodes) - 1)
     return bad if len(bad) <= allowed else set()
 
@@ -74,7 +85,14 @@ def _clean_checks(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) ->
     """Each health check as it reads when nothing is found: a pass only if something was seen."""
     run = evidence.run
     read = sum(len(each.driver.gpus) for each in run.inventory.values() if each.driver)
-    held = sum(r.metric in bounds.get((r.node, r.device), ()) for r in run.measurements)
+    compared = len(run.plan.nodes) > 1 or len(evidence.gpus) > 1 or evidence.criteria.baseline
+    held = sum(
+        len(readings)
+        if compared and (metric := metric_named(name)) and metric.noise
+        else sum(name in bounds.get((r.node, r.device), ()) for r in readings)
+        for name in evidence.metrics
+        for readings in [evidence.readings(name)]
+    )
     held += sum(len(evidence.readings(limit.metric)) for limit in evidence.criteria.limits)
     held += len(evidence.loads[:1])  # its failed requests
     linked = any(metric.startswith(("collective.", "rdma.")) for metric in evidence.metrics) or any(
@@ -123,7 +141,10 @@ def _summary(evidence: Evidence, verdict: Verdict, checks: list[Check], excused:
     who = plan.nodes[0] if len(plan.nodes) == 1 else f"{len(plan.nodes):,} nodes"
     if any(inventory.runtime for inventory in evidence.run.inventory.values()):
         who += f" ({_hardware(evidence)})"
-    scope = f"{plan.level} level" + (f", narrowed: {plan.narrowed}" if plan.narrowed else "")
+    burns = [reading.value for reading in evidence.readings(BURN_SECONDS.name)]
+    burnt = f" of {show(min(burns), SECONDS)}" if burns and plan.level == "burn-in" else ""
+    scope = f"{plan.level} level{burnt}" + (f", narrowed: {plan.narrowed}" if plan.narrowed else "")
+    scope = "from SuperBench's results" if plan.source else scope
     text = f"{who} against {' + '.join(evidence.criteria.profiles)}, {scope}."
     if evidence.run.finished is None:
         text = f"Interim: {text}"

@@ -1,6 +1,9 @@
 """What torch knows of the devices."""
 
+import ctypes
 import gc
+import socket
+import uuid
 
 import torch
 
@@ -8,12 +11,22 @@ from infrabench.core.errors import ProbeError
 from infrabench.core.inventory import Device, Runtime, TorchGpu
 
 
+def driver_uuid(index: int) -> str:
+    """torch gives a device's UUID only from 2.5."""
+    if torch.version.hip:
+        return f"{socket.gethostname()}-{index}"
+    device, raw, cuda = ctypes.c_int(), ctypes.create_string_buffer(16), ctypes.CDLL("libcuda.so.1")
+    if cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetUuid(raw, device):
+        raise ProbeError(f"the driver gives no UUID for cuda:{index}")
+    return str(uuid.UUID(bytes=raw.raw))
+
+
 def _describe(index: int) -> TorchGpu:
     properties = torch.cuda.get_device_properties(index)
     gpu = TorchGpu(
         index=index,
         model=properties.name,
-        uuid=f"GPU-{getattr(properties, 'uuid', '')}",
+        uuid=f"GPU-{properties.uuid if hasattr(properties, 'uuid') else driver_uuid(index)}",
         memory=properties.total_memory,
     )
     if torch.version.hip:

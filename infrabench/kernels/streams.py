@@ -94,7 +94,9 @@ class Arrays:
 
     def read(self) -> Stream:
         b, c = self._b, self._c
-        ways = {"torch sum": _Way(1, b.sum), "torch dot": _Way(2, lambda: b.dot(c))}
+        ways = {"torch sum": _Way(1, b.sum)}
+        if len(b) < 2**31:  # BLAS counts in 32 bits.
+            ways["torch dot"] = _Way(2, lambda: b.dot(c))
         if not self.why_not_triton:
             from infrabench.kernels import triton_stream
 

@@ -27,6 +27,7 @@ class ProbeOptions(Settings):
     part_of: ClassVar[str] = ""  # another probe, whose name in --only or --skip covers this one
     # As in core.plan.Step.
     beside: ClassVar[str] = ""
+    repeat_suspects: ClassVar[bool] = False
     on_hosts: ClassVar[bool] = False
     on_cards: ClassVar[bool] = False
 

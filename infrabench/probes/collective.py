@@ -37,6 +37,7 @@ class SweepOptions(MeetingOptions):
 
 
 class Options(SweepOptions):
+    repeat_suspects = True
     scope = Scope.RANKS
     when_asked = {"cpu_ranks": 2}
 

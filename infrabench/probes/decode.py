@@ -15,6 +15,7 @@ CPU_INPUT_TOKENS, GPU_INPUT_TOKENS = 128, 800
 
 
 class Options(ProbeOptions):
+    repeat_suspects = True
     metrics = (DECODE_TTFT, DECODE_TPOT, DECODE_BANDWIDTH, DECODE_THROUGHPUT)
     levels = beyond_quick(output_tokens=200, batches=(2, 4, 8, 16, 32, 64, 128, 256))
 

@@ -13,6 +13,7 @@ from infrabench.probes.base import ProbeOptions, beyond_quick
 
 
 class Options(ProbeOptions):
+    repeat_suspects = True
     levels = beyond_quick(seconds=4)
 
     dtypes: Annotated[tuple[Dtype, ...], CommaSeparated] = Field(

@@ -10,6 +10,7 @@ from infrabench.probes.base import ProbeOptions
 
 
 class Options(ProbeOptions):
+    repeat_suspects = True
     scope = Scope.GPUS
     metrics = (LAUNCH_LATENCY,)
 

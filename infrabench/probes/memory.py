@@ -18,6 +18,7 @@ LEAST_HOST_ARRAY = 512 * 2**20
 
 
 class Options(ProbeOptions):
+    repeat_suspects = True
     scope = Scope.MEMORIES
     metrics = (MEMORY_COPY, MEMORY_TRIAD, MEMORY_READ)
     levels = beyond_quick(seconds=3)

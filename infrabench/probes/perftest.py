@@ -92,7 +92,8 @@ class End:
         """The server's process, and where it waits for one client."""
         with socket.create_server((address, 0)) as vacant:
             tcp_port = vacant.getsockname()[1]
-        bound = ["--bind_source_ip", f"--source_ip={address}"] * supports("--bind_source_ip")
+        bound = ["--bind_source_ip"] * supports("--bind_source_ip")
+        bound += [f"--source_ip={address}"] * supports("--source_ip")
         return self._start([*self._command(tcp_port), *bound]), f"{address}:{tcp_port}"
 
     def connect(self, server: str) -> tuple[float, Raw]:

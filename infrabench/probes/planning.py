@@ -31,6 +31,7 @@ def make_step(name: str, level: Level, overrides: Overrides, shared: Options = _
         deadline=float(options.timeout or options.deadline()),
         expects={kind: [m.name for m in options.expects(kind)] for kind in get_args(DeviceKind)},
         beside=model.beside,
+        repeat_suspects=model.repeat_suspects,
         on_hosts=model.on_hosts,
         on_cards=model.on_cards,
     )

@@ -14,7 +14,7 @@ from infrabench.core.metrics import FAILED_SHARE, HIGHEST_LOAD, REQUESTS
 from infrabench.core.plan import Scope
 from infrabench.core.records import Detail, Measurement
 from infrabench.core.served import ServedLoad, served_loads
-from infrabench.core.settings import AbsolutePath, Count, Seconds, blaming
+from infrabench.core.settings import AbsolutePath, Count, Seconds, TimeLimit, blaming
 from infrabench.probes.base import ProbeOptions
 from infrabench.serving.address import Address
 
@@ -50,8 +50,8 @@ class Options(ProbeOptions):
     prompts: AbsolutePath | None = Field(None, description="JSON Lines of your own prompts.")
     sweep: bool = Field(False, description="Find the highest concurrency within the limits.")
     max_concurrency: int = Field(1024, ge=1, le=MAX_STREAMS, description="Where a sweep ends.")
-    tpot_limit: Seconds = Field(0.1, gt=0, description="Time per token, for sweeps and goodput.")
-    ttft_limit: Seconds | None = Field(None, gt=0, description="First token, for goodput.")
+    tpot_limit: TimeLimit = Field(0.1, gt=0, description="Time per token, for sweeps and goodput.")
+    ttft_limit: TimeLimit | None = Field(None, gt=0, description="First token, for goodput.")
     model_parameters: Count | None = Field(None, ge=10**6, description="The model's size, as 70B.")
     cards: int | None = Field(None, ge=1, description="Accelerators that serve the model.")
     serving_nodes: str = Field("", description="Nodes behind the endpoint, whose GPUs are busy.")
@@ -142,6 +142,7 @@ def run(device: Device, options: Options) -> Iterator[Measurement]:
         "local": local,
         "ignore_eos": workload.ignore_eos,
         "parameters": options.model_parameters or 0,
+        "asked_tokens": options.output_tokens,
         "cards": options.cards or 0,
     }
     sent = 0

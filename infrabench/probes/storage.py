@@ -28,6 +28,7 @@ MAX_FILES_PER_JOB = 20_000  # far more exhaust fio's allocator
 class Options(ProbeOptions):
     scope = Scope.NODE
     metrics = (STORAGE_WRITE, STORAGE_READ, SMALL_FILE_READ, STORAGE_CAPACITY)
+    repeat_suspects = True
     programs = ("fio",)
     levels = beyond_quick(size=16 * 2**30, files=65_536, seconds=12)
 

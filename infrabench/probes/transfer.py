@@ -15,6 +15,7 @@ from infrabench.probes.base import ProbeOptions, beyond_quick
 
 
 class Options(ProbeOptions):
+    repeat_suspects = True
     scope = Scope.LINKS
     levels = beyond_quick(size=2**30, seconds=1)
 

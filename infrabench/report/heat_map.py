@@ -16,10 +16,6 @@ class HeatMap:
     groups: dict[str, dict[str, str]]  # by check, then state: a host list
 
 
-def bad_nodes(certificate: Certificate) -> str:
-    return fold({f.node for f in certificate.findings if f.severity != "warn" and f.node})
-
-
 def heat_map(certificate: Certificate) -> HeatMap | None:
     nodes = certificate.plan.nodes
     if len(nodes) < 2:

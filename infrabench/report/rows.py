@@ -3,11 +3,12 @@
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from infrabench.core.certificate import Certificate, Reference
 from infrabench.core.metrics import CATALOG, HIGHEST_LOAD, label_of
 from infrabench.core.records import Measurement
-from infrabench.core.units import BYTES, SECONDS, digits, scale_for, show
+from infrabench.core.units import BYTES, digits, scale_for, show
 
 MAX_TEXT = 600
 FABRIC = "Fabric"
@@ -29,25 +30,25 @@ class Row:
     def unit(self) -> str:
         return self.readings[0].unit
 
-    @property
+    @cached_property
     def low(self) -> float:
         return min(reading.value for reading in self.readings)
 
-    @property
+    @cached_property
     def high(self) -> float:
         return max(reading.value for reading in self.readings)
 
-    @property
+    @cached_property
     def value(self) -> float:
-        """The median; the worst if any is at fault; for a count of errors the total."""
-        if self.faulted and not _counts_errors(self.readings[0]):
-            return self.high if self.unit == SECONDS else self.low
+        """The median, or for a count of errors the total."""
         values = [reading.value for reading in self.readings]
         return sum(values) if _counts_errors(self.readings[0]) else statistics.median(values)
 
     @property
     def share_of_peak(self) -> float | None:
-        return self.value / self.reference.peak if self.reference and self.reference.peak else None
+        """Of the median, or of the slowest if any is at fault."""
+        value = self.low if self.faulted else self.value
+        return value / self.reference.peak if self.reference and self.reference.peak else None
 
     @property
     def note(self) -> str:
@@ -58,6 +59,8 @@ class Row:
             notes.append(f"range {lowest} to {show(self.high, self.unit)}")
         elif first.spread is not None:
             notes.append(f"spread {first.spread:.1%}")
+        if not any(reading.details for reading in self.readings):
+            return ", ".join(notes)
         if tested := sum(reading.number("tested_bytes") for reading in self.readings):
             notes.append(f"in {show(tested, BYTES)}")
         if total := sum(reading.number("of") for reading in self.readings):
@@ -86,6 +89,9 @@ def sections(certificate: Certificate) -> dict[str, list[Row]]:
     for reading in certificate.measurements:
         if reading.step == "serve" and reading.metric != HIGHEST_LOAD.name:
             continue  # report.served lays these out.
+        if certificate.plan.source:
+            groups[reading.step].setdefault((reading.metric, ""), []).append(reading)
+            continue
         title = models.get((reading.node, reading.device)) or reading.device
         if directory := reading.detail("directory"):
             title = f"Storage: {directory} ({reading.detail('file_system')})"
@@ -103,7 +109,11 @@ def sections(certificate: Certificate) -> dict[str, list[Row]]:
     result = {}
     for title, rows in groups.items():
         count = len({(r.node, r.device) for readings in rows.values() for r in readings})
-        result[f"{count:,} × {title}" if count > 1 and title != FABRIC else title] = [
+        result[
+            f"{count:,} × {title}"
+            if count > 1 and title != FABRIC and not certificate.plan.source
+            else title
+        ] = [
             Row(
                 label_of(metric) + (f" ({case})" if case else ""),
                 readings,

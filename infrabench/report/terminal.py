@@ -8,11 +8,11 @@ from rich.text import Text
 from infrabench.core.certificate import Certificate, Check
 from infrabench.core.criteria import check_label
 from infrabench.core.units import show
-from infrabench.report.heat_map import bad_nodes
+from infrabench.report.causes import common_causes
 from infrabench.report.rows import Row, printable, sections
 from infrabench.report.served import served_tables
 
-MAX_FINDINGS = 20
+MAX_CAUSES = 20
 _COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow", "warn": "yellow"}
 
 
@@ -33,7 +33,11 @@ def _grid(*justify: str) -> Table:
 def _measurements(rows: list[Row]) -> Table:
     table = _grid("left", "right", "left")
     for row in rows:
-        share = f"{row.share_of_peak:.0%} of peak" if row.share_of_peak else ""
+        share = (
+            f"{'slowest ' * row.faulted}{row.share_of_peak:.0%} of peak"
+            if row.share_of_peak
+            else ""
+        )
         table.add_row(
             _text(row.label),
             _text(show(row.value, row.unit), "bold red" if row.faulted else "bold"),
@@ -62,11 +66,30 @@ def _checks(checks: list[Check]) -> Table:
 
 def _findings(certificate: Certificate) -> Table:
     table = _grid("left", "left")
-    for finding in certificate.findings[:MAX_FINDINGS]:
-        text = _text(f"{finding.sentence} ") + _text(finding.action, "italic")
-        table.add_row(_text(finding.severity, _COLOURS[finding.severity]), text)
-    if (more := len(certificate.findings) - MAX_FINDINGS) > 0:
-        table.add_row("", f"and {more:,} more in the report")
+    causes = common_causes(certificate)
+    for cause in causes[:MAX_CAUSES]:
+        lines = [_text(cause.title, "bold") + Text(f": {cause.hosts}" * bool(cause.hosts))]
+        lines += [
+            _text(f"worst: {cause.worst.place}: {cause.worst.text}"),
+            _text(cause.worst.action, "italic"),
+        ]
+        table.add_row(
+            _text(cause.worst.severity, _COLOURS[cause.worst.severity]), Text("\n").join(lines)
+        )
+    if len(causes) > MAX_CAUSES:
+        table.add_row("", f"and {len(causes) - MAX_CAUSES:,} more in the report")
+    for each in () if causes else certificate.diagnoses:
+        text = _text(f"{each.place}: {each.text}{'' if each.text.endswith('?') else '.'} ")
+        table.add_row(
+            _text(each.severity, _COLOURS[each.severity]), text + _text(each.action, "italic")
+        )
+    if names := certificate.not_judged:
+        table.add_row(
+            "",
+            _text(
+                f"{len(names)} metric(s) of unknown direction were not judged: {', '.join(names)}"
+            ),
+        )
     return table
 
 
@@ -77,7 +100,9 @@ def print_certificate(certificate: Certificate) -> None:
     blocks = {title: _measurements(rows) for title, rows in sections(certificate).items()}
     blocks |= {title: _table(rows) for title, rows in served_tables(certificate).items()}
     checks = certificate.checks
-    if certificate.plan.narrowed:  # Rows that it was not meant to answer would bury its result.
+    if (
+        certificate.plan.narrowed or certificate.plan.source
+    ):  # Rows that it was not meant to answer would bury its result.
         checks = [c for c in checks if c.status != "not_applicable" and (c.gating or c.value)]
     if certificate.measurements or not certificate.findings:
         blocks["Requirements that do not gate this verdict"] = _checks(
@@ -90,8 +115,8 @@ def print_certificate(certificate: Certificate) -> None:
             if table.row_count:
                 console.print(_text(title, "bold underline"))
                 console.print(Padding(table, (0, 0, 1, 2), expand=False))
-        if len(certificate.plan.nodes) > 1 and (bad := bad_nodes(certificate)):
-            console.print(_text("Bad nodes:", "bold"), Text(bad), soft_wrap=True)
+        if len(certificate.plan.nodes) > 1 and certificate.bad_nodes:
+            console.print(_text("Bad nodes:", "bold"), Text(certificate.bad_nodes), soft_wrap=True)
         verdict = _text(
             certificate.verdict.upper(), f"bold reverse {_COLOURS[certificate.verdict]}"
         )

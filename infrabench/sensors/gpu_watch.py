@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import reduce
-from operator import or_
 
 from infrabench.core.errors import ProbeError
 from infrabench.core.records import Series, Trace, Xid
@@ -17,10 +15,22 @@ POLL_SECONDS = 0.1
 PIECE_SECONDS = 30  # what a cancelled task can lose
 
 Poll = dict[str, float | None]
+_ALWAYS_A_FAULT = 0x40 | 0x80  # hardware thermal slowdown and the power brake
+
+
+def _fold_events(values: list[float]) -> float:
+    """Those bits if they were ever set, and the others if they mostly were."""
+    bits = (1 << shift for shift in range(16))
+    counts = {bit: sum(bool(int(value) & bit) for value in values) for bit in bits}
+    return sum(
+        bit for bit, n in counts.items() if 2 * n > len(values) or (n and bit & _ALWAYS_A_FAULT)
+    )
+
+
 _FOLDS: dict[str, Callable[[list[float]], float]] = {
     "clock": lambda values: round(statistics.fmean(values), -6),
     "power": lambda values: round(statistics.fmean(values)),
-    "clock_events": lambda values: reduce(or_, map(int, values)),
+    "clock_events": _fold_events,
 }
 
 

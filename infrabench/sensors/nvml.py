@@ -98,6 +98,7 @@ class Card:
             memory_used=memory.used if memory else None,
             memory_bandwidth=memory_clock * bus_bits / 4 if memory_clock and bus_bits else None,
             processes=self.convert(lambda jobs: [j.pid for j in jobs], "ComputeRunningProcesses"),
+            exclusive=self.convert(bool, "ComputeMode"),
             mig=self.convert(lambda modes: bool(modes[0]), "MigMode"),
             max_clock=self.convert(_hertz, "MaxClockInfo", pynvml.NVML_CLOCK_SM),
             clock_events=self.clock_events(),

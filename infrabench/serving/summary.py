@@ -23,6 +23,7 @@ def summarise(load: Load, tally: Tally, about: dict[str, Detail]) -> Iterator[Me
         input_tokens=tally.input_tokens,
         cached_tokens=tally.cached_tokens,
         output_tokens=tally.output_tokens,
+        good=tally.good,
         bursts=tally.bursts,
         uncounted=tally.uncounted,
         **shape,

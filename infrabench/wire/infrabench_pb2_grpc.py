@@ -115,6 +115,11 @@ class AdminStub(object):
                 request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
                 response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
                 )
+        self.Offenders = channel.unary_stream(
+                '/infrabench.v1.Admin/Offenders',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                )
         self.Forget = channel.unary_unary(
                 '/infrabench.v1.Admin/Forget',
                 request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
@@ -178,6 +183,13 @@ class AdminServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Offenders(self, request, context):
+        """core.status.Offender
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Forget(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -225,6 +237,11 @@ def add_AdminServicer_to_server(servicer, server):
             ),
             'Nodes': grpc.unary_stream_rpc_method_handler(
                     servicer.Nodes,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            ),
+            'Offenders': grpc.unary_stream_rpc_method_handler(
+                    servicer.Offenders,
                     request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
                     response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
             ),
@@ -363,6 +380,23 @@ class Admin(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Nodes',
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Offenders(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Offenders',
             infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
             infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
             options, channel_credentials,
