@@ -20,8 +20,12 @@ MODEL_GAP, MODEL_SHARE = 0.08, 0.15
 _JUDGED_APART = ("pairs", "rdma", "fabric", "serve")
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
+def findings(evidence: Evidence, impossible: set[tuple[object, ...]]) -> Iterator[Finding]:
+    """`impossible` readings, by node, device and metric, are nobody's peers."""
     groups = like_readings(evidence)
+    for readings in groups.values() if impossible else ():
+        readings[:] = (r for r in readings if (r.node, r.device, r.metric) not in impossible)
+    groups = {kind: readings for kind, readings in groups.items() if readings}
     for kind, readings in groups.items():
         metric, first = metric_named(kind.metric), readings[0]
         if not metric or len(readings) < 2 or first.step in _JUDGED_APART or is_shared(first):

@@ -51,9 +51,12 @@ def odd_readings(evidence: Evidence, bounds: dict[Place, dict[str, Bounds]]) -> 
         if (bound := bounds.get((reading.node, reading.device), {}).get(reading.metric))
         for finding in _against_bounds(reading, bound)
     ]
+    impossible: set[tuple[object, ...]] = {
+        (f.node, f.device, f.metric) for f in found if f.severity == "incomplete"
+    }
     gravest: dict[object, Finding] = {}
     for finding in sorted(
-        [*found, *peers.findings(evidence)], key=lambda f: SEVERITY_ORDER[f.severity]
+        [*found, *peers.findings(evidence, impossible)], key=lambda f: SEVERITY_ORDER[f.severity]
     ):
         gravest.setdefault(
             (finding.node, finding.device, finding.metric or finding.reason), finding

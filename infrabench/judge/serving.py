@@ -41,7 +41,7 @@ def gaps(evidence: Evidence) -> Iterator[Finding]:
             yield finding_on(requests, "incomplete", None, load.untimed, action)
         elif not load.failure:
             if load.tokens_per_reply < (asked := requests.number("asked_tokens")) / 2:
-                reason = f"replies averaged {load.tokens_per_reply:.0f} of the {asked:.0f} tokens asked for"
+                reason = f"replies averaged {load.tokens_per_reply:.0f} of {asked:.0f} tokens"
                 yield finding_on(requests, "warn", None, reason, "Use prompts with longer answers.")
             if (good := requests.number("good")) < requests.value / 2 and requests.detail(
                 "good"
