@@ -17,7 +17,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/installed
+docs: .venv/installed-dev
+	$(BIN)/python grafana/generate.py grafana/dashboards
 	$(BIN)/python docs/make_metrics.py > docs/metrics.md
 
 # An old generator, because its code loads on every newer protobuf. It needs Python 3.11 or 3.12.
@@ -41,6 +42,9 @@ $(BIN)/python:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -e '.[dev]'
+	@# Tools that lie beside a reused torch have their commands elsewhere.
+	@test -x $(BIN)/ruff -a -x $(BIN)/mypy -a -x $(BIN)/lint-imports -a -x $(BIN)/pytest || \
+		$(BIN)/pip install --ignore-installed --no-deps ruff mypy import-linter pytest
 	@touch $@
 
 # Without fio the run goes on, and its storage step says what is missing.

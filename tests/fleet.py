@@ -3,7 +3,7 @@
 import random
 
 from infrabench.core.criteria import Criteria
-from infrabench.core.inventory import Driver, Gpu, Host, PciDevice, Runtime, TorchGpu
+from infrabench.core.inventory import Driver, Gpu, Host, PciDevice, Port, Runtime, TorchGpu
 from infrabench.core.metrics import CATALOG, DTYPES
 from infrabench.core.records import Outcome, Series, Trace
 from infrabench.core.run import Run, now
@@ -74,6 +74,13 @@ class Node:
             index=index,
             model=self.model,
             uuid=f"GPU-{self.name}-{index}",
+            pci_address=f"0000:{0x18 + index:02x}:00.0",
+            remapped_correctable=0,
+            remapped_uncorrectable=0,
+            remap_pending=False,
+            recovery_action=0,
+            pcie_errors=0,
+            nvlink_errors=0,
             serial=f"{self.name}-{index:04}",
             memory=85520809984,
             memory_used=0,
@@ -189,3 +196,9 @@ def reading(run, metric, device="gpu3", node="n1"):
 
 def trace(run, step, name="gpu", device="gpu3"):
     return next(t for t in run.traces if (t.step, t.name, t.device) == (step, name, device))
+
+
+def port(card, **changes):
+    about = {"model": "cx7", "firmware": "28", "layer": "InfiniBand", "state": "ACTIVE"}
+    about |= {"physical": "LinkUp", "rate": 50e9, "counters": {"link_downed": 3, "symbol_error": 0}}
+    return Port(card=card, number=1, **about | changes)

@@ -171,7 +171,7 @@ def kubernetes(directory):
         flags = """etcd-servers=http://127.0.0.1:2379 bind-address=127.0.0.1 cert-dir=certs
             advertise-address=127.0.0.1 endpoint-reconciler-type=none token-auth-file=tokens.csv
             service-account-key-file=sa.key service-account-signing-key-file=sa.key
-            service-account-issuer=test service-cluster-ip-range=10.0.0.0/24"""
+            authorization-mode=RBAC service-account-issuer=test service-cluster-ip-range=10.0.0.0/24"""
         rig.daemon("kube-apiserver", *(f"--{flag}" for flag in flags.split()))
         wait_until(lambda: rig.output("kubectl", "get", "--raw=/readyz", check=False) == "ok")
         for name, (labels, devices) in NODES.items():
@@ -238,3 +238,12 @@ def switched_hosts(directory, rates):
             throttle = f"tc qdisc add dev eth0 root tbf rate {rate}mbit burst 128kb latency 100ms"
             host.output("sh", "-ec", f"{script}; {throttle}")
         yield switch, hosts
+
+
+def as_fixture(make):
+    @pytest.fixture(scope="module", name=make.__name__)
+    def fixture(tmp_path_factory):
+        with make(tmp_path_factory.mktemp(make.__name__)) as rig:
+            yield rig
+
+    return fixture

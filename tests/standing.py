@@ -14,6 +14,7 @@ from tests.support import COMMAND, certified, environment, free_port, infrabench
 class Cluster:
     def __init__(self, directory):
         self.directory, self.state, self.port = directory, directory / "collector", free_port()
+        self.metrics_port = free_port()
         self.admin = "--join", self.state / "admin.join"
         self.processes, self._commands = {}, {}
 
@@ -44,9 +45,9 @@ class Cluster:
         return (self.directory / f"{name}.log").read_text()
 
     def collector(self, *flags, prefix=()):
-        listen = f"--listen=127.0.0.1:{self.port}"
+        listen = f"--listen=127.0.0.1:{self.port}", f"--metrics=:{self.metrics_port}"
         self.start(
-            "collector", *prefix, *COMMAND, "collector", "--state", self.state, listen, *flags
+            "collector", *prefix, *COMMAND, "collector", "--state", self.state, *listen, *flags
         )
         wait_until(lambda: "listening" in self.log("collector"))
 

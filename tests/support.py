@@ -118,10 +118,14 @@ def paced_server(*flags, prefix=()):
 
 
 def fetch_json(url):
+    return json.loads(fetch(url))
+
+
+def fetch(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
         url, timeout=10
     ) as reply:
-        return json.load(reply)
+        return reply.read().decode()
 
 
 def free_port():

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -60,8 +61,10 @@ def test_probe_with_nothing_to_measure_does_not_pass():
 
 
 def listeners(process):
-    children = psutil.Process(process.pid).children(recursive=True)
-    return {c.laddr.ip for p in children for c in p.net_connections() if c.status == "LISTEN"}
+    with suppress(psutil.NoSuchProcess):
+        children = psutil.Process(process.pid).children(recursive=True)
+        return {c.laddr.ip for p in children for c in p.net_connections() if c.status == "LISTEN"}
+    return set()
 
 
 def test_throttled_and_cut_links_are_named_on_a_real_network(tmp_path):

@@ -4,14 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infrabench.core.inventory import Port
 from infrabench.core.metrics import PAIR_BANDWIDTH
 from infrabench.core.records import Outcome
 from infrabench.judge.retest import merge, plan_retest
 from infrabench.judge.verdict import judge
 from infrabench.kernels.collectives import bus_factor, transport_in
 from infrabench.probes.planning import make_step
-from tests.fleet import Node, healthy_run, reading, run_on
+from tests.fleet import Node, healthy_run, port, reading, run_on
 from tests.pair_simulation import isolate, planted
 from tests.support import criteria
 
@@ -112,12 +111,6 @@ def test_node_that_was_fast_before_its_retest_is_not_cleared_by_that():
     earlier = with_pairs(healthy_run(8, gpus=1), lambda a, b: 1)
     later = with_pairs(healthy_run(4, gpus=1), lambda *pair: 0.5 if "n2" in pair else 1)
     assert [finding[:7] for finding in said(merge(earlier, later))[1]] == ["n2 gpu0"]
-
-
-def port(card, **changes):
-    about = {"model": "cx7", "firmware": "28", "layer": "InfiniBand", "state": "ACTIVE"}
-    about |= {"physical": "LinkUp", "rate": 50e9, "counters": {"link_downed": 3, "symbol_error": 0}}
-    return Port(card=card, number=1, **about | changes)
 
 
 def with_ports(before=None, after=None):

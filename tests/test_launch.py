@@ -25,17 +25,7 @@ from tests.support import (
     write_config,
 )
 
-
-def rig_fixture(make):
-    @pytest.fixture(scope="module", name=make.__name__)
-    def fixture(tmp_path_factory):
-        with make(tmp_path_factory.mktemp(make.__name__)) as rig:
-            yield rig
-
-    return fixture
-
-
-_slurm, _sshd, _kubernetes = map(rig_fixture, (rigs.slurm, rigs.sshd, rigs.kubernetes))
+_slurm, _sshd, _kubernetes = map(rigs.as_fixture, (rigs.slurm, rigs.sshd, rigs.kubernetes))
 SSH = "--launch=ssh", "--launch-arg=-F", "--launch-arg=ssh_config"
 
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from infrabench import __version__
 from infrabench.agent.spool import Spool
@@ -15,6 +15,9 @@ from infrabench.sensors.host import boot_id
 from infrabench.wire import PROTOCOL
 from infrabench.wire import infrabench_pb2 as wire
 from infrabench.wire.rpc import Channel, services
+
+if TYPE_CHECKING:
+    from infrabench.agent.telemetry import Telemetry
 
 IDLE_SECONDS = 120  # after which workers let go of the GPUs, should the collector not say so
 BATCH_BYTES = 16 * 2**10  # small, as the collector may hold one from every agent at once
@@ -30,8 +33,8 @@ class Runner(Protocol):
 class Agent:
     """Tasks outlive any one stream, and their results wait in the spool for the next."""
 
-    def __init__(self, runner: Runner, spool: Spool) -> None:
-        self._runner, self._spool = runner, spool
+    def __init__(self, runner: Runner, spool: Spool, telemetry: "Telemetry | None" = None) -> None:
+        self._runner, self._spool, self._telemetry = runner, spool, telemetry
         self._running: dict[str, asyncio.Task[None]] = {}
         self._has_results = asyncio.Event()
         self._sent = 0  # of the spool's results, on this stream
@@ -90,7 +93,12 @@ class Agent:
             abandoned=self._spool.tasks(ended=False) - known,
         )
         await call.write(wire.AgentMessage(hello=hello))
+        if self._telemetry:
+            self._telemetry.new_stream()
         while True:
+            if self._telemetry and (report := self._telemetry.take(len(self._spool))):
+                await call.write(wire.AgentMessage(telemetry=report))
+                continue
             batch, size = [], 0
             for result in self._spool.after(self._sent):
                 batch.append(result)
@@ -102,6 +110,10 @@ class Agent:
             else:
                 self._has_results.clear()
                 await self._has_results.wait()
+
+    def wake(self) -> None:
+        """There is a new sensor report."""
+        self._has_results.set()
 
     def _start(self, task: Task) -> None:
         if task.id in self._running:

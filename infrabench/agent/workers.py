@@ -3,13 +3,11 @@
 import asyncio
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-import infrabench
+from infrabench.agent.children import python_running
 from infrabench.core.access import VARIABLE, Access
 from infrabench.core.plan import DEVICES, Task
 from infrabench.core.records import Outcome, encode
@@ -20,10 +18,6 @@ from infrabench.wire import MAX_MESSAGE_BYTES
 
 CLEAN_UP_GRACE = 10  # seconds from SIGTERM to SIGKILL
 HUNG_GRACE = 2
-_START = (
-    f"import sys; sys.path.append({str(Path(infrabench.__file__).parent.parent)!r}); "
-    "from infrabench.agent.worker import main; main()"
-)
 # NVIDIA's containers set the first, which would turn fp32 products into tf32.
 _DROPPED_VARIABLES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 
@@ -41,7 +35,8 @@ class Worker:
         environment = {k: v for k, v in os.environ.items() if k not in _DROPPED_VARIABLES}
         environment |= {VARIABLE: encode(access).decode()} if access else {}
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-c", _START, *flags),
+            *python_running("infrabench.agent.worker"),
+            *flags,
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,

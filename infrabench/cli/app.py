@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from infrabench import __version__
-from infrabench.cli import admin, agent, certify, collector, compare, judge, probe, report, template
+from infrabench.cli import (
+    admin,
+    agent,
+    certify,
+    check,
+    collector,
+    compare,
+    judge,
+    probe,
+    report,
+    status,
+    template,
+)
 from infrabench.cli.flags import make_app
 from infrabench.core.errors import InputError
 
@@ -27,7 +39,15 @@ for command in (
         collector.collector,
         agent.agent,
     ),
-    *(admin.nodes, admin.runs, admin.offenders, admin.cancel, admin.rotate),
+    *(
+        status.status,
+        check.check,
+        admin.nodes,
+        admin.runs,
+        admin.offenders,
+        admin.cancel,
+        admin.rotate,
+    ),
 ):
     app.command()(command)
 

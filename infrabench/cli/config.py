@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator
+from pydantic import Field, field_validator, model_validator
 
 from infrabench.core import units
 from infrabench.core.accelerators import accelerator
@@ -19,7 +19,16 @@ from infrabench.core.errors import InputError, unknown
 from infrabench.core.hostlist import expand
 from infrabench.core.metrics import CATALOG
 from infrabench.core.plan import Level, Plan
-from infrabench.core.settings import Bandwidth, CommaSeparated, Settings, blaming, read_toml
+from infrabench.core.settings import (
+    Bandwidth,
+    CommaSeparated,
+    Seconds,
+    Settings,
+    Share,
+    blaming,
+    read_toml,
+)
+from infrabench.core.xids import XidClass
 from infrabench.probes.registry import load_probe, probe_names
 
 BUILT_IN_PROFILES = Path(__file__).parent.parent / "profiles"
@@ -102,7 +111,31 @@ class Fabric(Settings):
                     raise InputError(f"fabric.racks: {node} is in both {found[node]} and {rack}")
 
 
+class Monitoring(Settings):
+    """What a standing collector does by itself."""
+
+    scheduler: Literal["slurm", "kubernetes"] | None = None
+    probe_every: Seconds | None = Field(default=None, gt=0)
+    probes: Annotated[list[str], CommaSeparated] = ["gemm", "memory", "transfer", "integrity"]
+    endpoint_every: Seconds | None = Field(default=None, gt=0)
+    endpoint_from: str | None = None
+    expiry: Seconds = Field(default=86400, gt=0)
+    drain: bool = False
+    dry_run: bool = False
+    drain_cap: Share = Field(default=0.1, gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.probe_every or self.drain) and not self.scheduler:
+            raise InputError("probe_every and drain need a scheduler: slurm or kubernetes")
+        if self.endpoint_every and not self.endpoint_from:
+            raise InputError("endpoint_every needs endpoint_from, the node that sends the requests")
+        return self
+
+
 class Config(Demands):
+    monitor: Monitoring = Monitoring()
+    xids: dict[int, XidClass] = {}
     fabric: Fabric = Fabric()
     profiles: Annotated[list[str], CommaSeparated] = []
     level: Level | None = None
@@ -184,6 +217,7 @@ def make_criteria(profiles: Sequence[str], config: Config) -> Criteria:
         required=required,
         required_by_config=config.require,
         level=config.level,
+        xids=config.xids,
         sum_local_disks=any(each.sum_local_disks for each in demands),
         limits=[
             *config.metric_limits(CONFIG),
@@ -200,7 +234,7 @@ def with_profiles(stored: Criteria, profiles: Sequence[str]) -> Criteria:
         expect=stored.expected, require=stored.required_by_config, level=stored.level
     )
     criteria = make_criteria(profiles, kept)
-    criteria.declared = stored.declared
+    criteria.declared, criteria.xids = stored.declared, stored.xids
     criteria.limits += [limit for limit in stored.limits if limit.source == CONFIG]
     return criteria
 

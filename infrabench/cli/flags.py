@@ -22,6 +22,13 @@ BaselineFile = Annotated[
     Path | None,
     typer.Option("--baseline", metavar="FILE", help="Also hold readings to this saved good run."),
 ]
+NodeName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="By default the host's short name.")
+]
+KernelLog = Annotated[str, typer.Option(metavar="FILE", help="Where to look for Xids.")]
+BesideDcgm = Annotated[
+    bool, typer.Option("--beside-dcgm", help="Leave out the series that dcgm-exporter gives.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the certificate as JSON.")]
 OptionalOut = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Write the certificate's files here.")

@@ -112,6 +112,14 @@ class AdminService:
             ):
                 yield document
 
+    async def Status(self, request: wire.Empty, context: Any) -> AsyncIterator[wire.Document]:
+        async with self._as_admin(context):
+            if not self._hub.fleet:
+                raise InputError("only a standing collector watches its nodes")
+            status = self._hub.fleet.status()
+            for document in _documents([encode(status.checks), *map(encode, status.nodes)]):
+                yield document
+
     async def Forget(self, request: wire.Name, context: Any) -> wire.Empty:
         async with self._as_admin(context):
             node = request.name
@@ -120,6 +128,8 @@ class AdminService:
             if node in self._hub.leases and self._hub.links.get(node):
                 raise InputError(f"{node} is in run {self._hub.leases[node]}; cancel that first")
             self._gate.forget(node)
+            if self._hub.fleet:
+                self._hub.fleet.forget(node)
             if link := self._hub.links.get(node):
                 link.hang_up("an admin removed this node")
         return wire.Empty()

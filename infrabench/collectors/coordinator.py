@@ -50,6 +50,14 @@ class Coordinator:
             link.known.clear()
             link.send(release=True)
 
+    async def withdraw(self, node: str) -> None:
+        if node not in self._dispatcher.withdrawn:
+            self._dispatcher.withdrawn.add(node)
+            await self._dispatcher.stop(node)
+            self._links.wake(node)
+            if link := self._links.get(node):
+                link.send(release=True)
+
     async def _one_pass(self, nodes: list[str]) -> set[str]:
         """Returns the nodes that fell behind. One that misses a step takes no later one."""
         behind: set[str] = set()

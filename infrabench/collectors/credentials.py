@@ -71,13 +71,15 @@ def _matches(shown: str, digest: str) -> bool:
 class Gate:
     """The tokens live in the join files, and only digests of the nodes' keys in the store."""
 
-    def __init__(self, state: Path, store: Store, tls: Tls, addresses: list[str]) -> None:
+    def __init__(
+        self, state: Path, store: Store, tls: Tls, addresses: list[str], tokens: Path | None
+    ) -> None:
         self._state, self._store, self._tls, self._addresses = state, store, tls, addresses
         self.keys = store.node_keys()
         self.joins: dict[Role, Join] = {}
         for role in get_args(Role):
-            path = state / f"{role}.join"
-            self.issue(role, read_join(path, role).token if path.exists() else "")
+            path = (tokens or state) / f"{role}.join"
+            self.issue(role, read_join(path, role).token if tokens or path.exists() else "")
 
     def issue(self, role: Role, token: str = "") -> None:
         join = Join(

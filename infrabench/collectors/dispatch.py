@@ -17,6 +17,7 @@ class Dispatcher:
     def __init__(self, links: Links, ledger: Ledger) -> None:
         self._links, self._ledger, self._run = links, ledger, ledger.run
         self._issued: dict[str, set[str]] = defaultdict(set)  # by node; they may have ended
+        self.withdrawn: set[str] = set()  # nodes that get no more tasks
 
     def absence(self, node: str) -> Outcome:
         reason = self._links.excuses.get(node, "its agent is not connected")
@@ -26,6 +27,8 @@ class Dispatcher:
         self, node: str, tasks: list[Task], until: Callable[[], object] = lambda: False
     ) -> bool:
         """Until they have all ended, or `until` holds. False if the node stays away."""
+        if node in self.withdrawn:
+            return False
         self._issued[node] |= {task.id for task in tasks}
         deadline = tasks[0].deadline
         patience = max(self._run.plan.patience, PATIENCE_SHARE * deadline)

@@ -1,20 +1,66 @@
-"""What a collector's finished runs say: each one's verdict, and the parts that keep failing."""
+"""What a collector's finished runs say: verdicts, each node's results, and repeat offenders."""
 
 import asyncio
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import reduce
 
 from infrabench.collectors.hub import Hub
+from infrabench.core.certificate import Certificate
+from infrabench.core.plan import HEALTH, PREFLIGHT
 from infrabench.core.run import Run
-from infrabench.core.status import Fault, Judged, Offender
+from infrabench.core.series import READINGS
+from infrabench.core.status import Fault, Judged, NodeResult, Offender
+from infrabench.judge.requirements import VOUCHING_PROBES, answered_by
 from infrabench.judge.retest import merge
 from infrabench.judge.verdict import judge
 
 
+def _node_results(certificate: Certificate, tested: list[str]) -> dict[str, NodeResult]:
+    """A step counts on a node only if it ran on all its GPUs, and did not give way to a job."""
+    cut_short = {
+        (o.node, o.step) for o in certificate.outcomes if o.status in ("cancelled", "lost")
+    }
+    ended = {(o.node, o.step) for o in certificate.outcomes}
+    cut_short |= {
+        (node, step.probe)
+        for node in tested
+        for step in certificate.plan.steps
+        if any(gpu.off_limits for gpu in certificate.node(node).gpus())
+    }
+    ended -= cut_short
+    steps = [step.probe for step in certificate.plan.steps if step.probe != PREFLIGHT]
+    results = {}
+    for node in tested:
+        done, uuids = (
+            [s for s in steps if (node, s) in ended],
+            [g.uuid for g in certificate.node(node).gpus()],
+        )
+        peaks = {
+            uuid: certificate.counted_gpus[uuid]
+            for uuid in uuids
+            if uuid in certificate.counted_gpus
+        }
+        vouched = set(done) >= {*VOUCHING_PROBES, HEALTH}
+        results[node] = NodeResult(steps=done, uuids=uuids, peaks=peaks if vouched else None)
+    for finding in certificate.findings:
+        gave_way = finding.check == "coverage" and not finding.step
+        if finding.node in results and finding.step != "serve" and not gave_way:
+            results[finding.node].findings.append(finding)
+    slowest: dict[tuple[str, str, str, str, str], list[float]] = defaultdict(list)
+    for r in (r for r in certificate.measurements if r.metric in READINGS and r.node in results):
+        case = "" if r.case.startswith(("to ", "with ")) else r.case
+        slowest[r.node, r.step, r.metric, r.device, case].append(r.value)
+    for (node, step, metric, device, case), values in slowest.items():
+        sample = READINGS[metric].sample(min(values), (("device", device), ("case", case)))
+        results[node].samples.setdefault(step, []).extend(sample)
+    return results
+
+
 def _judge(parts: list[Run]) -> Judged:
-    certificate, tested = judge(reduce(merge, parts), parts[0].criteria), set(parts[-1].plan.nodes)
+    certificate, last = judge(reduce(merge, parts), parts[0].criteria), parts[-1]
+    tested = set(last.plan.nodes)
     faults = [
         Fault(
             node=each.node,
@@ -27,16 +73,26 @@ def _judge(parts: list[Run]) -> Judged:
         for each in certificate.diagnoses
         if each.severity == "fail" and each.node in tested
     ]
-    return Judged(verdict=certificate.verdict, faults=faults)
+    return Judged(
+        verdict=certificate.verdict,
+        time=(last.finished or last.started).timestamp(),
+        faults=faults,
+        nodes=_node_results(certificate, last.plan.nodes),
+        checks=certificate.checks,
+        answered=answered_by(last.plan),
+    )
 
 
 async def judged(hub: Hub, id: str) -> Judged:
     """By its certificate as that stood when the run ended."""
-    if not (known := hub.store.judged(id)):
-        parts = await hub.load(id)
-        known = await asyncio.to_thread(_judge, parts[: [part.id for part in parts].index(id) + 1])
-        with suppress(sqlite3.Error):
-            hub.store.save_judged(id, known)
+    async with hub.judging:
+        if not (known := hub.store.judged(id)):
+            parts = await hub.load(id)
+            known = await asyncio.to_thread(
+                _judge, parts[: [part.id for part in parts].index(id) + 1]
+            )
+            with suppress(sqlite3.Error):
+                hub.store.save_judged(id, known)
     return known
 
 

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from infrabench.collectors.coordinator import Coordinator
 from infrabench.collectors.ledger import Ledger
@@ -18,6 +19,9 @@ from infrabench.core.run import Run, decode_event, now
 from infrabench.core.status import Progress
 from infrabench.wire import infrabench_pb2 as wire
 
+if TYPE_CHECKING:
+    from infrabench.collectors.fleet import Fleet
+
 COMMIT_SECONDS, COMMIT_ROWS = 0.2, 5000  # results share a commit, up to either of these
 
 log = logging.getLogger(__name__)
@@ -27,6 +31,7 @@ log = logging.getLogger(__name__)
 class _Live:
     ledger: Ledger
     narrator: Narrator
+    coordinator: Coordinator
     work: asyncio.Task[None]  # cancelling it ends the run
     whole: asyncio.Task[None]  # cancelling it leaves the run to be resumed
 
@@ -34,6 +39,8 @@ class _Live:
 class Hub:
     def __init__(self, store: Store) -> None:
         self.store, self.links = store, Links()
+        self.fleet: Fleet | None = None  # of a standing collector
+        self.runs_ended, self.judging = 0, asyncio.Lock()
         self.leases: dict[str, str] = {}  # node, and the run that holds it
         self._live: dict[str, _Live] = {}
         self._unsaved = asyncio.Event()
@@ -96,7 +103,10 @@ class Hub:
     def resume_interrupted(self) -> None:
         """After a restart: the agents have gone on with their tasks."""
         for header in self.store.headers():
-            if header.finished is None:
+            if header.finished is None and header.plan.scheduled:  # Its nodes may have jobs now.
+                header.finished = now()
+                self.store.save_header(header)
+            elif header.finished is None:
                 with suppress(InputError):
                     self._begin(header)
 
@@ -124,7 +134,7 @@ class Hub:
         self.leases |= dict.fromkeys(header.plan.nodes, header.id)
         work = asyncio.create_task(coordinator.carry_out())
         whole = asyncio.create_task(self._see_through(header, work, coordinator))
-        self._live[header.id] = _Live(ledger, narrator, work, whole)
+        self._live[header.id] = _Live(ledger, narrator, coordinator, work, whole)
 
     async def _see_through(
         self, header: Run, work: asyncio.Task[None], coordinator: Coordinator
@@ -139,6 +149,7 @@ class Hub:
         for node in header.plan.nodes:
             self.leases.pop(node, None)
         self._live.pop(header.id).narrator.close()
+        self.runs_ended += 1
 
     def dismiss_agents(self) -> None:
         """Those that are connected, and any that connect from now on."""
@@ -148,6 +159,11 @@ class Hub:
 
     def is_live(self, id: str) -> bool:
         return id in self._live
+
+    async def withdraw(self, id: str, nodes: Iterable[str]) -> None:
+        """These nodes stop their tasks, free their GPUs and take no further part."""
+        if live := self._live.get(id):
+            await asyncio.gather(*map(live.coordinator.withdraw, nodes))
 
     async def cancel(self, id: str) -> None:
         self.store.header(id)

@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
+from infrabench.core.certificate import Check
 from infrabench.core.errors import InputError
 from infrabench.core.records import decode, encode
 from infrabench.core.run import Run, decode_event
-from infrabench.core.status import Progress
+from infrabench.core.status import FleetStatus, NodeHealth, Progress
 from infrabench.wire import infrabench_pb2 as wire
 from infrabench.wire.join import TOKEN, Join, cause_of
 from infrabench.wire.rpc import AioRpcError, Channel, grpc, services
@@ -76,6 +77,14 @@ class RemoteHub:
             async for items in self._stream(method, wire.Empty())
             for item in items
         ]
+
+    async def status(self) -> FleetStatus:
+        checks, *nodes = [
+            item async for items in self._stream("Status", wire.Empty()) for item in items
+        ]
+        return FleetStatus(
+            checks=decode(checks, list[Check]), nodes=[decode(n, NodeHealth) for n in nodes]
+        )
 
     async def start(self, header: Run) -> None:
         await self._call("Start", wire.Document(json=[encode(header)]))

@@ -46,7 +46,12 @@ def _own_hosts() -> list[str]:
 
 @asynccontextmanager
 async def secure_server(
-    hub: Hub, state: Path, listen: str, advertise: str | None, tls: "Tls | None" = None
+    hub: Hub,
+    state: Path,
+    listen: str,
+    advertise: str | None,
+    tls: "Tls | None" = None,
+    tokens: Path | None = None,
 ) -> AsyncIterator["Gate"]:
     from grpc_health.v1 import health, health_pb2_grpc
 
@@ -65,7 +70,9 @@ async def secure_server(
         raise InputError(f"cannot listen on {listen}: it is in use, or not this host's") from None
     hosts = [advertise] if advertise else _own_hosts() if host in _EVERY_ADDRESS else [host]
     has_port = advertise and advertise.rpartition(":")[2].isdecimal() and ":" in advertise
-    gate = Gate(state, hub.store, tls, hosts if has_port else [f"{each}:{port}" for each in hosts])
+    gate = Gate(
+        state, hub.store, tls, hosts if has_port else [f"{each}:{port}" for each in hosts], tokens
+    )
     services.add_CollectorServicer_to_server(AgentService(hub, gate.identify), server)
     services.add_AdminServicer_to_server(AdminService(hub, gate), server)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)

@@ -59,7 +59,10 @@ class AgentService:
         paid_until = 0.0
         try:
             async for message in messages:
-                self._hub.receive(node, link, message.results)
+                if message.results:
+                    self._hub.receive(node, link, message.results)
+                if self._hub.fleet and message.HasField("telemetry"):
+                    self._hub.fleet.receive(node, link, message.telemetry)
                 cost = max(message.ByteSize(), LEAST_MESSAGE_BYTES) / MAX_BYTES_PER_SECOND
                 paid_until = max(paid_until, (now := time.monotonic()) - BURST_SECONDS) + cost
                 if paid_until > now:

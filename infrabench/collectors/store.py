@@ -97,6 +97,11 @@ class Store:
         with self._db:
             self._db.execute("UPDATE runs SET judged = ? WHERE id = ?", (encode(judged), id))
 
+    def delete(self, id: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM events WHERE run = ?", (id,))
+            self._db.execute("DELETE FROM runs WHERE id = ?", (id,))
+
     def node_keys(self) -> dict[str, str]:
         return dict(self._db.execute("SELECT name, key_digest FROM nodes"))
 

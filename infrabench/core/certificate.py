@@ -49,6 +49,7 @@ class Certificate(Run, kw_only=True):
     findings: list[Finding]
     diagnoses: list[Diagnosis]
     bad_nodes: str  # a host list
+    counted_gpus: dict[str, float]  # by UUID, the peaks that make up peak_fp16
     not_judged: list[str]  # metrics whose better direction is unknown
     references: list[Reference]
 

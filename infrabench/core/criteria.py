@@ -12,6 +12,7 @@ from infrabench.core.metrics import Dtype
 from infrabench.core.plan import Level
 from infrabench.core.records import Record
 from infrabench.core.settings import Bandwidth, Bytes, Flops, Seconds, Settings, Watts
+from infrabench.core.xids import XidClass
 
 
 @dataclass(frozen=True)
@@ -96,5 +97,6 @@ class Criteria(Record, kw_only=True):
     sum_local_disks: bool = False
     limits: list[Limit] = []
     expected: Expected = msgspec.field(default_factory=Expected)
+    xids: dict[int, XidClass] = {}
     baseline: Baseline | None = None
     declared: dict[str, DeclaredAccelerator] = {}

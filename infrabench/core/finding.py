@@ -30,6 +30,11 @@ class Finding(Record, kw_only=True):
         return _place(self.node, self.device)
 
     @property
+    def brief(self) -> str:
+        """For a place where the node is known."""
+        return f"{self.device}: {self.reason}" if self.device else self.reason
+
+    @property
     def sentence(self) -> str:
         return f"{self.place}: {self.reason}{'' if self.reason.endswith(('.', '?')) else '.'}"
 

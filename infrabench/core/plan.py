@@ -90,6 +90,7 @@ class Plan(Record, kw_only=True):
     steps: list[Step]
     narrowed: str = ""  # how --only or --skip cut the level down
     source: str = ""  # the other tool that measured, if the run was imported
+    scheduled: bool = False  # started by the collector itself
     asked: list[str] = []  # the probes that --only named, each of which must measure something
     racks: dict[str, str] = {}  # by node
     all_pairs: bool = False

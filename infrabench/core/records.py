@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 import msgspec
-from pydantic import BaseModel
 
 Detail = str | int | float | bool
 T = TypeVar("T")
@@ -103,7 +102,7 @@ class Outcome(Result, kw_only=True, gc=False):
 def _to_builtin(value: object) -> object:
     if isinstance(value, Series):
         return value.tolist()
-    if isinstance(value, BaseModel):
+    if hasattr(value, "model_dump"):  # pydantic, which the sensors' process does without
         return value.model_dump(mode="json")
     raise TypeError(f"cannot store {type(value).__name__}")
 

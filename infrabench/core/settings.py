@@ -43,6 +43,7 @@ Flops = Annotated[float, BeforeValidator(partial(units.parse_limit, unit=units.F
 Bandwidth = Annotated[
     float, BeforeValidator(partial(units.parse_limit, unit=units.BYTES_PER_SECOND))
 ]
+Share = Annotated[float, BeforeValidator(partial(units.parse, unit=units.RATIO))]
 Watts = Annotated[float, BeforeValidator(partial(units.parse, unit=units.WATTS))]
 
 

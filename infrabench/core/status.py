@@ -2,7 +2,10 @@
 
 from datetime import datetime
 
+from infrabench.core.certificate import Check
+from infrabench.core.finding import Finding
 from infrabench.core.records import Record
+from infrabench.core.series import Sample
 
 
 class Progress(Record, kw_only=True):
@@ -26,11 +29,36 @@ class Fault(Record, kw_only=True):
     cause: str
 
 
+class NodeResult(Record, kw_only=True):
+    steps: list[str]  # that ran to their end
+    uuids: list[str]
+    peaks: dict[str, float] | None  # of its healthy GPUs; None if the run cannot vouch for them
+    findings: list[Finding] = []
+    samples: dict[str, list[Sample]] = {}  # by step
+
+
 class Judged(Record, kw_only=True):
     """What a collector keeps of a finished run's certificate."""
 
     verdict: str
+    time: float
     faults: list[Fault]
+    nodes: dict[str, NodeResult]
+    checks: list[Check]
+    answered: list[str]  # the requirements that it set out to measure
+
+
+class NodeHealth(Record, kw_only=True):
+    name: str
+    state: str  # pass, fail, incomplete or down
+    probes_passed: bool | None  # None if it has no current result
+    drained: bool | None  # False if it only would be
+    findings: list[Finding]
+
+
+class FleetStatus(Record, kw_only=True):
+    nodes: list[NodeHealth]
+    checks: list[Check]
 
 
 class Offender(Record, kw_only=True):

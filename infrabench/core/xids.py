@@ -1,7 +1,12 @@
-"""What NVIDIA's Xid codes mean."""
+"""What NVIDIA's Xid codes mean, and whose fault they are."""
 
-# Codes that a program can cause on healthy hardware. Any other is the hardware's or driver's.
-APPLICATION_XIDS = frozenset({13, 31, 32, 43, 45, 69, 137})
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+XidClass = Literal["hardware", "application", "ignore"]
+
+# Any other code is the hardware's or the driver's. A config's [xids] overrides these.
+_CLASSES: dict[int, XidClass] = dict.fromkeys((13, 31, 32, 43, 45, 69, 137), "application")
 _MEANINGS = {
     13: "compute engine exception",
     31: "GPU page fault",
@@ -19,5 +24,13 @@ _MEANINGS = {
 }
 
 
-def describe_xid(code: int) -> str:
-    return f"Xid {code} ({_MEANINGS[code]})" if code in _MEANINGS else f"Xid {code}"
+def class_of(codes: Iterable[int], overrides: Mapping[int, XidClass]) -> XidClass:
+    """The gravest among them."""
+    found = {overrides.get(code) or _CLASSES.get(code, "hardware") for code in codes}
+    return (
+        "hardware" if "hardware" in found else "application" if "application" in found else "ignore"
+    )
+
+
+def describe_xids(codes: Iterable[int]) -> str:
+    return "Xid " + ", ".join(f"{c} ({_MEANINGS[c]})" if c in _MEANINGS else str(c) for c in codes)

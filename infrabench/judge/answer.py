@@ -1,9 +1,9 @@
 """What a run says about one requirement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from infrabench.core.certificate import Verdict
-from infrabench.core.criteria import Requirement
+from infrabench.core.certificate import Check, Verdict
+from infrabench.core.criteria import REQUIREMENTS, Criteria, Requirement
 from infrabench.core.units import show
 
 
@@ -13,6 +13,7 @@ class Answer:
     note: str
     cannot_pass: str = ""  # why a value that meets the limit proves nothing
     cannot_fail: str = ""  # why one that misses it proves nothing
+    parts: dict[str, float] = field(default_factory=dict)  # that were summed, by name
 
     def _meets(self, limit: float, better: str) -> bool:
         if self.value is None:
@@ -26,6 +27,18 @@ class Answer:
         if self.value is None or self._doubt(limit, better):
             return "incomplete"
         return "pass" if self._meets(limit, better) else "fail"
+
+    def check(self, name: str, limit: float, criteria: Criteria) -> Check:
+        row = REQUIREMENTS[name]
+        return Check(
+            id=name,
+            status=self.status(limit, row.better),
+            gating=name in criteria.required,
+            value=self.value,
+            limit=limit,
+            unit=row.unit,
+            reason=self.reason(limit, row),
+        )
 
     def reason(self, limit: float, row: Requirement) -> str:
         if self.value is None:

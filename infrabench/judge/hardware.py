@@ -1,6 +1,7 @@
 """Faults that the driver reports: memory errors, throttling, weak links and Xids."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
@@ -9,7 +10,7 @@ from infrabench.core.finding import Finding, Severity
 from infrabench.core.inventory import Gpu
 from infrabench.core.records import Trace
 from infrabench.core.units import FLOPS, WATTS, show
-from infrabench.core.xids import APPLICATION_XIDS, describe_xid
+from infrabench.core.xids import class_of, describe_xids
 from infrabench.judge.evidence import Evidence
 
 Problem = tuple[Severity, str, str]
@@ -60,14 +61,20 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 yield Finding(
                     node=node, device=gpu.name, severity=severity, reason=reason, action=action
                 )
-    for node, device, code in sorted({(x.node, x.device, x.code) for x in evidence.run.xids}):
-        yield Finding(
-            node=node,
-            device=device,
-            severity="warn" if code in APPLICATION_XIDS else "fail",
-            reason=f"{describe_xid(code)} under load",
-            action="Run again, and see whether it returns." if code in APPLICATION_XIDS else _RESET,
-        )
+    xids = defaultdict(set)
+    for xid in evidence.run.xids:
+        xids[xid.node, xid.device].add(xid.code)
+    for (node, device), codes in xids.items():
+        if (kind := class_of(codes, evidence.criteria.xids)) != "ignore":
+            yield Finding(
+                node=node,
+                device=device,
+                severity="fail" if kind == "hardware" else "warn",
+                reason=describe_xids(sorted(codes)),
+                action=_RESET
+                if kind == "hardware"
+                else "Usually a program's fault; see if it returns.",
+            )
     for traces in evidence.traces.values():
         for trace in traces:
             yield from _drift(trace)

@@ -2,24 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 
 from infrabench.core.certificate import Check
 from infrabench.core.criteria import REQUIREMENTS
 from infrabench.core.finding import Finding
 from infrabench.core.metrics import GEMM_BURST
+from infrabench.core.plan import Plan
 from infrabench.core.units import FLOPS, show
 from infrabench.judge import serving, storage
 from infrabench.judge.answer import Answer
 from infrabench.judge.bounds import Bounds
 from infrabench.judge.evidence import Evidence, Place
 
-_VOUCHING_PROBES = ("gemm", "memory", "integrity")
+VOUCHING_PROBES = ("gemm", "memory", "integrity")
 
 
 def checks(
     evidence: Evidence, bounds: dict[Place, dict[str, Bounds]], findings: list[Finding]
-) -> Iterator[Check]:
+) -> tuple[list[Check], dict[str, float]]:
+    """The rows, and the peak of each GPU that counts towards the first."""
     limits = {name: row.limit for name, row in REQUIREMENTS.items()} | evidence.criteria.required
     answers = {
         "peak_fp16": _peak(evidence, bounds, findings, limits["peak_fp16"]),
@@ -28,17 +29,15 @@ def checks(
         **storage.answers(evidence),
         "fault_tolerance": Answer(None, "no fault drill across two hosts was run"),
     }
-    for name, answer in answers.items():
-        row, limit = REQUIREMENTS[name], limits[name]
-        yield Check(
-            id=name,
-            status=answer.status(limit, row.better),
-            gating=name in evidence.criteria.required,
-            value=answer.value,
-            limit=limit,
-            unit=row.unit,
-            reason=answer.reason(limit, row),
-        )
+    rows = [answer.check(name, limits[name], evidence.criteria) for name, answer in answers.items()]
+    return rows, answers["peak_fp16"].parts
+
+
+def answered_by(plan: Plan) -> list[str]:
+    """The requirements that a plan sets out to measure, other than the peak."""
+    served = ["token_latency", "card_throughput"] * (plan.has("serve") or plan.has("decode"))
+    stored = ["storage_read_bandwidth", "storage_write_bandwidth", "small_file_iops_per_pb"]
+    return served + stored * plan.has("storage")
 
 
 def _peak(
@@ -47,7 +46,7 @@ def _peak(
     findings: list[Finding],
     limit: float,
 ) -> Answer:
-    if missing := [probe for probe in _VOUCHING_PROBES if not evidence.run.plan.has(probe)]:
+    if missing := [probe for probe in VOUCHING_PROBES if not evidence.run.plan.has(probe)]:
         return Answer(
             None, f"only healthy accelerators count, and {', '.join(missing)} did not run"
         )
@@ -84,4 +83,6 @@ def _peak(
         (model, peak), _ = kinds.most_common(1)[0]
         note = f"{math.ceil((limit - total) / peak):,} more {model}; {note}"
     doubt = "accelerators that were not vouched for could close the gap" if at_best >= limit else ""
-    return Answer(total, note, cannot_fail=doubt)
+    return Answer(
+        total, note, cannot_fail=doubt, parts={evidence.gpus[p].uuid: peaks[p] for p in counted}
+    )

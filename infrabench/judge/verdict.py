@@ -57,7 +57,8 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
     excused = _excused_nodes(evidence, findings)
     clean = _clean_checks(evidence, bounds)
     checks = [_health_check(clean[check], found, excused) for check, found in by_check.items()]
-    checks += requirements.checks(evidence, bounds, findings)
+    rows, counted = requirements.checks(evidence, bounds, findings)
+    checks += rows
     verdict = worst(check.status for check in checks if check.gating)
     return Certificate(
         **{field: getattr(run, field) for field in Run.__struct_fields__},
@@ -67,6 +68,7 @@ def judge(run: Run, criteria: Criteria) -> Certificate:
         findings=findings,
         diagnoses=diagnose(findings),
         bad_nodes=fold({f.node for f in findings if f.severity != "warn" and f.node}),
+        counted_gpus=counted,
         not_judged=[
             name for name in evidence.metrics if run.plan.source and not metric_named(name)
         ],

@@ -1,9 +1,11 @@
 """RDMA ports, InfiniBand or RoCE, from sysfs."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from infrabench.core.inventory import Port
+from infrabench.core.series import PORT_TRAFFIC, Sample
 
 CARDS = Path("/sys/class/infiniband")
 _COUNTERS = (
@@ -38,6 +40,13 @@ def read_ports() -> list[Port]:
             )
         )
     return sorted(ports, key=lambda port: (len(port.card), port.card, port.number))
+
+
+def traffic_of(port: Port) -> Iterator[Sample]:
+    for way, name in (("sent", "port_xmit_data"), ("received", "port_rcv_data")):
+        words = _text(CARDS / port.card / "ports" / str(port.number) / "counters" / name)
+        labels = (("port", port.name), ("direction", way))
+        yield from PORT_TRAFFIC.sample(4 * int(words) if words.isdecimal() else None, labels)
 
 
 def pci_path(card: str) -> Path:

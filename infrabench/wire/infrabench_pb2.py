@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n infrabench/wire/infrabench.proto\x12\rinfrabench.v1\"\x07\n\x05\x45mpty\"\x14\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x08\x44ocument\x12\x0c\n\x04json\x18\x01 \x03(\x0c\"[\n\x0c\x41gentMessage\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x14.infrabench.v1.Hello\x12&\n\x07results\x18\x02 \x03(\x0b\x32\x15.infrabench.v1.Result\"i\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x63lock\x18\x03 \x01(\x01\x12\x0c\n\x04\x62oot\x18\x04 \x01(\t\x12\r\n\x05known\x18\x05 \x03(\t\x12\x11\n\tabandoned\x18\x06 \x03(\t\"7\n\x06Result\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\r\x12\r\n\x05\x65vent\x18\x03 \x01(\x0c\"u\n\x10\x43ollectorMessage\x12\r\n\x05tasks\x18\x01 \x03(\x0c\x12\x0e\n\x06\x63\x61ncel\x18\x02 \x03(\t\x12\x11\n\tcommitted\x18\x03 \x01(\x04\x12\x0f\n\x07release\x18\x04 \x01(\x08\x12\r\n\x05rekey\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ismiss\x18\x06 \x01(\x08\x32X\n\tCollector\x12K\n\x07\x43onnect\x12\x1b.infrabench.v1.AgentMessage\x1a\x1f.infrabench.v1.CollectorMessage(\x01\x30\x01\x32\xb6\x04\n\x05\x41\x64min\x12\x36\n\x05Start\x12\x17.infrabench.v1.Document\x1a\x14.infrabench.v1.Empty\x12\x33\n\x06Resume\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Empty\x12\x33\n\x06\x43\x61ncel\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Empty\x12\x37\n\x05Watch\x12\x13.infrabench.v1.Name\x1a\x17.infrabench.v1.Document0\x01\x12\x37\n\x05\x46\x65tch\x12\x13.infrabench.v1.Name\x1a\x17.infrabench.v1.Document0\x01\x12\x37\n\x04Runs\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12\x38\n\x05Nodes\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12<\n\tOffenders\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12\x33\n\x06\x46orget\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Empty\x12\x33\n\x06Rotate\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n infrabench/wire/infrabench.proto\x12\rinfrabench.v1\"\x07\n\x05\x45mpty\"\x14\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x08\x44ocument\x12\x0c\n\x04json\x18\x01 \x03(\x0c\"\x88\x01\n\x0c\x41gentMessage\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x14.infrabench.v1.Hello\x12&\n\x07results\x18\x02 \x03(\x0b\x32\x15.infrabench.v1.Result\x12+\n\ttelemetry\x18\x03 \x01(\x0b\x32\x18.infrabench.v1.Telemetry\"^\n\tTelemetry\x12\x0e\n\x06layout\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x01(\x0c\x12\x10\n\x08\x66indings\x18\x03 \x01(\x0c\x12\r\n\x05\x63lock\x18\x04 \x01(\x01\x12\x10\n\x08interval\x18\x05 \x01(\x01\"i\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\r\n\x05\x63lock\x18\x03 \x01(\x01\x12\x0c\n\x04\x62oot\x18\x04 \x01(\t\x12\r\n\x05known\x18\x05 \x03(\t\x12\x11\n\tabandoned\x18\x06 \x03(\t\"7\n\x06Result\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\r\x12\r\n\x05\x65vent\x18\x03 \x01(\x0c\"u\n\x10\x43ollectorMessage\x12\r\n\x05tasks\x18\x01 \x03(\x0c\x12\x0e\n\x06\x63\x61ncel\x18\x02 \x03(\t\x12\x11\n\tcommitted\x18\x03 \x01(\x04\x12\x0f\n\x07release\x18\x04 \x01(\x08\x12\r\n\x05rekey\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ismiss\x18\x06 \x01(\x08\x32X\n\tCollector\x12K\n\x07\x43onnect\x12\x1b.infrabench.v1.AgentMessage\x1a\x1f.infrabench.v1.CollectorMessage(\x01\x30\x01\x32\xf1\x04\n\x05\x41\x64min\x12\x36\n\x05Start\x12\x17.infrabench.v1.Document\x1a\x14.infrabench.v1.Empty\x12\x33\n\x06Resume\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Empty\x12\x33\n\x06\x43\x61ncel\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Empty\x12\x37\n\x05Watch\x12\x13.infrabench.v1.Name\x1a\x17.infrabench.v1.Document0\x01\x12\x37\n\x05\x46\x65tch\x12\x13.infrabench.v1.Name\x1a\x17.infrabench.v1.Document0\x01\x12\x37\n\x04Runs\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12\x38\n\x05Nodes\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12<\n\tOffenders\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12\x39\n\x06Status\x12\x14.infrabench.v1.Empty\x1a\x17.infrabench.v1.Document0\x01\x12\x33\n\x06\x46orget\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Empty\x12\x33\n\x06Rotate\x12\x13.infrabench.v1.Name\x1a\x14.infrabench.v1.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,16 +27,18 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_NAME']._serialized_end=80
   _globals['_DOCUMENT']._serialized_start=82
   _globals['_DOCUMENT']._serialized_end=106
-  _globals['_AGENTMESSAGE']._serialized_start=108
-  _globals['_AGENTMESSAGE']._serialized_end=199
-  _globals['_HELLO']._serialized_start=201
-  _globals['_HELLO']._serialized_end=306
-  _globals['_RESULT']._serialized_start=308
-  _globals['_RESULT']._serialized_end=363
-  _globals['_COLLECTORMESSAGE']._serialized_start=365
-  _globals['_COLLECTORMESSAGE']._serialized_end=482
-  _globals['_COLLECTOR']._serialized_start=484
-  _globals['_COLLECTOR']._serialized_end=572
-  _globals['_ADMIN']._serialized_start=575
-  _globals['_ADMIN']._serialized_end=1141
+  _globals['_AGENTMESSAGE']._serialized_start=109
+  _globals['_AGENTMESSAGE']._serialized_end=245
+  _globals['_TELEMETRY']._serialized_start=247
+  _globals['_TELEMETRY']._serialized_end=341
+  _globals['_HELLO']._serialized_start=343
+  _globals['_HELLO']._serialized_end=448
+  _globals['_RESULT']._serialized_start=450
+  _globals['_RESULT']._serialized_end=505
+  _globals['_COLLECTORMESSAGE']._serialized_start=507
+  _globals['_COLLECTORMESSAGE']._serialized_end=624
+  _globals['_COLLECTOR']._serialized_start=626
+  _globals['_COLLECTOR']._serialized_end=714
+  _globals['_ADMIN']._serialized_start=717
+  _globals['_ADMIN']._serialized_end=1342
 # @@protoc_insertion_point(module_scope)

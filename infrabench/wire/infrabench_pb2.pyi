@@ -22,12 +22,28 @@ class Document(_message.Message):
     def __init__(self, json: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class AgentMessage(_message.Message):
-    __slots__ = ("hello", "results")
+    __slots__ = ("hello", "results", "telemetry")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
+    TELEMETRY_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     results: _containers.RepeatedCompositeFieldContainer[Result]
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
+    telemetry: Telemetry
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., telemetry: _Optional[_Union[Telemetry, _Mapping]] = ...) -> None: ...
+
+class Telemetry(_message.Message):
+    __slots__ = ("layout", "values", "findings", "clock", "interval")
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    layout: bytes
+    values: bytes
+    findings: bytes
+    clock: float
+    interval: float
+    def __init__(self, layout: _Optional[bytes] = ..., values: _Optional[bytes] = ..., findings: _Optional[bytes] = ..., clock: _Optional[float] = ..., interval: _Optional[float] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "version", "clock", "boot", "known", "abandoned")

@@ -120,6 +120,11 @@ class AdminStub(object):
                 request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
                 response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
                 )
+        self.Status = channel.unary_stream(
+                '/infrabench.v1.Admin/Status',
+                request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+                response_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+                )
         self.Forget = channel.unary_unary(
                 '/infrabench.v1.Admin/Forget',
                 request_serializer=infrabench_dot_wire_dot_infrabench__pb2.Name.SerializeToString,
@@ -190,6 +195,13 @@ class AdminServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Status(self, request, context):
+        """the checks, then each core.status.NodeHealth
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Forget(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -242,6 +254,11 @@ def add_AdminServicer_to_server(servicer, server):
             ),
             'Offenders': grpc.unary_stream_rpc_method_handler(
                     servicer.Offenders,
+                    request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
+                    response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
+            ),
+            'Status': grpc.unary_stream_rpc_method_handler(
+                    servicer.Status,
                     request_deserializer=infrabench_dot_wire_dot_infrabench__pb2.Empty.FromString,
                     response_serializer=infrabench_dot_wire_dot_infrabench__pb2.Document.SerializeToString,
             ),
@@ -397,6 +414,23 @@ class Admin(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Offenders',
+            infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
+            infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Status(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/infrabench.v1.Admin/Status',
             infrabench_dot_wire_dot_infrabench__pb2.Empty.SerializeToString,
             infrabench_dot_wire_dot_infrabench__pb2.Document.FromString,
             options, channel_credentials,

@@ -1,6 +1,7 @@
 """pynvml, answering from a recording of a real H100.
 
 NVML_CHANGES is a JSON object that replaces recorded answers; "hang" blocks the call forever.
+NVML_LIVE names a file with such an object, which is read again at every call.
 """
 
 import json
@@ -19,9 +20,23 @@ _answers = json.loads((_here.parents[1] / "fixtures/nvml-h100.json").read_text()
 _answers |= json.loads(os.environ.get("NVML_CHANGES", "{}"))
 
 
+_recorded, _live = dict(_answers), "{}"
+
+
+def _reload():
+    global _live
+    if (
+        "NVML_LIVE" in os.environ
+        and (text := Path(os.environ["NVML_LIVE"]).read_text() or _live) != _live
+    ):
+        _live = text
+        _answers.update(_recorded | json.loads(text))
+
+
 def _replay(name, skip):
     def call(*arguments):
         key = " ".join([name, *(str(a) for a in arguments[skip:] if isinstance(a, int))])
+        _reload()
         answer = _answers.get(key, _answers.get(name))
         if answer == "hang":
             time.sleep(600)
@@ -52,6 +67,12 @@ def nvmlDeviceGetFieldValues(handle, fields):
 
 
 def nvmlEventSetWait_v2(events, timeout):
-    if _answers.get("xids"):
-        return SimpleNamespace(eventData=_answers["xids"].pop())
+    until = time.monotonic() + timeout / 1000
+    while True:
+        if _answers.get("xids"):
+            return SimpleNamespace(eventData=_answers["xids"].pop(), device=None)
+        if time.monotonic() >= until:
+            break
+        time.sleep(min(timeout / 1000, 0.1) if "NVML_LIVE" in os.environ else timeout / 1000)
+        _reload()
     raise _module.NVMLError(_module.NVML_ERROR_TIMEOUT)

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: infrabench
+    folder: infrabench
+    type: file
+    options:
+      path: /etc/infrabench/dashboards
