@@ -7,7 +7,6 @@ Where there is no GPU, the agent reads a recording of one.
 
 import argparse
 import http.client
-import json
 import shutil
 import statistics
 import subprocess
@@ -16,10 +15,10 @@ import time
 from pathlib import Path
 
 import psutil
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from benchmarks.cluster import peak_memory
 from benchmarks.common import COMMAND, print_table
+from benchmarks.plain_collector import plain_design
 from infrabench.agent.monitor import Monitor
 from infrabench.agent.telemetry import Telemetry
 from infrabench.core.observation import Observation
@@ -40,23 +39,6 @@ def scrape(port):
     connection.request("GET", "/metrics")
     reply = connection.getresponse()
     return sum(chunk.count(b"} ") for chunk in iter(lambda: reply.read(2**20), b""))
-
-
-def plain_design(nodes=1024):
-    """Samples taken in, and series rendered, in a CPU second; with no network to pay for."""
-    samples, registry, gauges = sensor_report("n").samples, CollectorRegistry(), {}
-    message = json.dumps([(name, dict(labels), value) for name, labels, value in samples])
-    for _ in range(2):  # The first pass makes the series.
-        began = time.process_time()
-        for node in range(nodes):
-            for name, labels, value in json.loads(message):
-                if name not in gauges:
-                    gauges[name] = Gauge(name, "", ["node", *labels], registry=registry)
-                gauges[name].labels(node=node, **labels).set(value)
-        intake = nodes * len(samples) / (time.process_time() - began)
-    began = time.process_time()
-    generate_latest(registry)
-    return intake, nodes * len(samples) / (time.process_time() - began)
 
 
 def fleet(cluster, count):

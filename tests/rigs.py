@@ -171,7 +171,8 @@ def kubernetes(directory):
         flags = """etcd-servers=http://127.0.0.1:2379 bind-address=127.0.0.1 cert-dir=certs
             advertise-address=127.0.0.1 endpoint-reconciler-type=none token-auth-file=tokens.csv
             service-account-key-file=sa.key service-account-signing-key-file=sa.key
-            authorization-mode=RBAC service-account-issuer=test service-cluster-ip-range=10.0.0.0/24"""
+            authorization-mode=RBAC service-account-issuer=test
+            service-cluster-ip-range=10.0.0.0/24"""
         rig.daemon("kube-apiserver", *(f"--{flag}" for flag in flags.split()))
         wait_until(lambda: rig.output("kubectl", "get", "--raw=/readyz", check=False) == "ok")
         for name, (labels, devices) in NODES.items():

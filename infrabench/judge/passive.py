@@ -57,12 +57,12 @@ def _with_ports(found: list[Port]) -> Host:
 
 
 def _as_run(node: str, present: Present, criteria: Criteria, management_cards: list[str]) -> Run:
-    """A run that began with today's state and the earlier counters, and ends now."""
+    """A run that began with the present state and earlier counters, and ends now. MIG is no fault."""
     driver, replace = present.driver(), msgspec.structs.replace
     old_gpus = {gpu.uuid: gpu for gpu in present.driver(earlier=True).gpus}
     old_ports = {port.name: port for port in present.ports(earlier=True)}
     gpus = [
-        replace(g, **{c: getattr(old_gpus.get(g.uuid, g), c) for c in _COUNTERS})
+        replace(g, mig=None, **{c: getattr(old_gpus.get(g.uuid, g), c) for c in _COUNTERS})
         for g in driver.gpus
     ]
     links = [replace(p, counters=old_ports.get(p.name, p).counters) for p in present.ports()]
