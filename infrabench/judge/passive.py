@@ -57,7 +57,7 @@ def _with_ports(found: list[Port]) -> Host:
 
 
 def _as_run(node: str, present: Present, criteria: Criteria, management_cards: list[str]) -> Run:
-    """A run that began with the present state and earlier counters, and ends now. MIG is no fault."""
+    """A run from the present state with earlier counters, to now. MIG is no fault."""
     driver, replace = present.driver(), msgspec.structs.replace
     old_gpus = {gpu.uuid: gpu for gpu in present.driver(earlier=True).gpus}
     old_ports = {port.name: port for port in present.ports(earlier=True)}
