@@ -17,7 +17,7 @@ from infrabench.core.records import decoder
 from infrabench.core.series import Sample
 from infrabench.core.xids import class_of
 from infrabench.judge import passive
-from infrabench.sensors.names import sensor_names
+from infrabench.sensors.names import WAITING, sensor_names
 
 HUNG_AFTER = 3  # intervals, and at least the next figure in seconds
 LEAST_HUNG_SECONDS = 5
@@ -95,7 +95,7 @@ class Monitor:
         for name in (*present.hung, *present.seen):
             seen, label = present.seen.get(name), (("sensor", name),)
             yield series.SENSOR_SUCCESS.sample(seen is not None and not seen.error, label)
-            waits = name in ("xid_events", "kernel_log")
+            waits = name in WAITING
             yield series.SENSOR_DURATION.sample(seen.seconds if seen and not waits else None, label)
             yield seen.samples if seen else []
         driver = present.driver()

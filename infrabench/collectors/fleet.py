@@ -154,8 +154,10 @@ class Fleet:
             if name == "peak_fp16":
                 answer = self._peak(nodes)
             elif last and self._fresh(when):
-                doubt = last.reason if last.status == "incomplete" else ""
-                answer = Answer(last.value, doubt or "in the latest run", doubt, doubt)
+                value = None if last.status == "incomplete" else last.value
+                answer = Answer(
+                    value, "the latest run left it open" if value is None else "in the latest run"
+                )
             checks.append(
                 answer.check(name, self._criteria.required.get(name, row.limit), self._criteria)
             )

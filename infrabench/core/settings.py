@@ -48,7 +48,9 @@ Watts = Annotated[float, BeforeValidator(partial(units.parse, unit=units.WATTS))
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, allow_inf_nan=False, protected_namespaces=()
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -2,6 +2,8 @@
 
 import shutil
 
+WAITING = ("xid_events", "kernel_log")  # These block until there is news, or for an interval.
+
 
 def sensor_names(*, once: bool) -> list[str]:
     """A single reading leaves out those that need time to say anything."""

@@ -17,7 +17,7 @@ from infrabench.sensors import usage
 from infrabench.sensors.host import NVIDIA, pci_accelerators
 from infrabench.sensors.infiniband import read_ports, traffic_of
 from infrabench.sensors.kernel_log import KernelLog
-from infrabench.sensors.names import sensor_names
+from infrabench.sensors.names import WAITING, sensor_names
 from infrabench.sensors.nvml import Watched
 
 SMART_SECONDS = 600
@@ -49,8 +49,9 @@ class Sensors:
         seen.xids = self._gpus.wait_for_xids(self._interval)
 
     def kernel_log(self, seen: Observation) -> None:
+        wait = self._interval if self._log else 0  # The node's first report waits for this one.
         self._log = self._log or KernelLog(self._log_path)
-        seen.xids = self._log.read(self._interval)
+        seen.xids = self._log.read(wait)
 
     def infiniband(self, seen: Observation) -> None:
         seen.ports = read_ports()
@@ -83,7 +84,7 @@ def _keep_reading(name: str, read: Callable[[Observation], None], interval: floa
         _emit(seen)
         if not interval:
             return
-        if not seen.xids:
+        if seen.error or name not in WAITING:
             time.sleep(max(interval - seen.seconds, 0))
 
 
