@@ -169,7 +169,7 @@ def test_certify_holds_this_machine_to_a_baseline(tmp_path):
     certified(*arguments, "--out=first", cwd=tmp_path)
     infrabench("baseline", "first", cwd=tmp_path)
     baseline = json.loads((tmp_path / "baseline.json").read_text())
-    baseline["norms"][0]["usual"] *= 20
+    baseline["norms"][0]["usual"] *= 1000
     (tmp_path / "baseline.json").write_text(json.dumps(baseline))
     document = certified(*arguments, "--baseline=baseline.json", cwd=tmp_path)
     assert (document["verdict"], len(document["superseded"]) > 0) == ("fail", True)
@@ -238,3 +238,27 @@ def test_real_fleets_slow_gemm_and_halved_host_copy_are_named():
     for metric, bound, count in ("gemm-flops/fp32_flops", 11_000, 18), ("mem-bw/h2d_bw", 15, 2):
         low = {row["node"] for row in rows for k, v in row.items() if metric in k and v < bound}
         assert ({f["node"] for f in failed if f["metric"] == metric}, len(low)) == (low, count)
+
+
+def test_zero_is_no_result_even_on_most_nodes():
+    assert flagged(GEMM, [0] * 21 + [100] * 19) == {"incomplete": set(range(21))}
+
+
+@pytest.mark.parametrize("slow", [70, 40])
+def test_slow_majority_does_not_pass_and_the_sound_are_not_blamed(slow):
+    assert flagged(GEMM, noisy(22, 0.003, centre=slow) + noisy(18, 0.003)) == {"incomplete": {-1}}
+
+
+def test_disks_a_thousand_times_slower_are_no_other_model():
+    assert flagged(DISK, [0.1] * 6 + noisy(34, 0.003)) == {"incomplete": {-1}}
+
+
+def test_lost_nodes_and_lost_benchmarks_are_missed(tmp_path):
+    (tmp_path / "all").write_text(lines(GEMM, [100] * 5) + lines(NIC, [20] * 5))
+    (tmp_path / "fewer").write_text(lines(GEMM, [100] * 3) + lines(NIC, [20] * 3))
+    (tmp_path / "no-gemm").write_text(lines(NIC, [20] * 5))
+    done = infrabench("compare", "all", "fewer", cwd=tmp_path)
+    assert (done.returncode, "missing on n[3-4]" in done.stdout) == (3, True)
+    infrabench("baseline", "all", cwd=tmp_path)
+    document = certified("judge", "no-gemm", "--baseline=baseline.json", cwd=tmp_path)
+    assert (document["verdict"], "the baseline has" in reasons(document)) == ("incomplete", True)

@@ -64,8 +64,12 @@ def compare(
                 print_columns(
                     [[f"With this hardware and settings only {side}: {', '.join(names)}"]]
                 )
+        if found.lacking:
+            print_columns([[f"Readings from before are missing on {found.lacking}"]])
         print(
             f"{len(found.changes):,} change(s) beyond noise in {found.compared} kinds of reading."
         )
     worse = any(change.change < 0 for change in found.changes)
-    raise typer.Exit(1 if worse else 3 if found.only_before or not found.compared else 0)
+    raise typer.Exit(
+        1 if worse else 3 if found.only_before or found.lacking or not found.compared else 0
+    )

@@ -83,19 +83,20 @@ class Reader:
             step, metric, device, unit, factor = _key(key)
             if metric.endswith("/return_code"):
                 if any(code != 0 for code in (written if isinstance(written, list) else [written])):
-                    reason = f"SuperBench's return code is {written}"
-                    failed = Outcome(
-                        node=node, device=device, step=step, status="error", reason=reason
-                    )
-                    self.run.outcomes.append(failed)
-            elif (
-                "/" in metric
-                and (value := _number(written)) is not None
-                and (value > 0 or not unit)
-            ):
+                    self._failed(node, device, step, f"SuperBench's return code is {written}")
+            elif "/" not in metric or (value := _number(written)) is None:
+                continue
+            elif value > 0 or not unit:
                 value *= factor
                 add(
                     Measurement(
                         node=node, device=device, step=step, metric=metric, value=value, unit=unit
                     )
                 )
+            # Tiny messages, and the writes of a read test, rightly read 0.
+            elif (kind := known(metric)) and kind.noise in ("steady", "link"):
+                self._failed(node, device, step, f"{metric} reads {value:g}")
+
+    def _failed(self, node: str, device: str, step: str, reason: str) -> None:
+        failed = Outcome(node=node, device=device, step=step, status="error", reason=reason)
+        self.run.outcomes.append(failed)

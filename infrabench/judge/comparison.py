@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from infrabench.core.baseline import Baseline, Kind, Norm
 from infrabench.core.certificate import Certificate
 from infrabench.core.errors import InputError
+from infrabench.core.hostlist import fold
 from infrabench.core.metrics import Metric
 from infrabench.core.records import Measurement, Record
 from infrabench.core.run import Run
@@ -43,6 +44,7 @@ class Comparison(Record, kw_only=True):
     software: list[str]
     only_before: list[str]
     only_after: list[str]
+    lacking: str  # the nodes that lost readings, unless the runs share no node
 
 
 def _groups(run: Run) -> dict[Kind, tuple[Metric, list[Measurement]]]:
@@ -111,12 +113,22 @@ def _software(run: Run) -> dict[str, str]:
     return {name: ", ".join(sorted(versions - {""})) for name, versions in found.items()}
 
 
+def _places(readings: list[Measurement]) -> set[tuple[str, str]]:
+    return {(reading.node, reading.device) for reading in readings}
+
+
 def compare(before: Run, after: Run) -> Comparison:
     old, new = _groups(before), _groups(after)
     both = [kind for kind in old if kind in new]
     changes = [change for kind in both for change in _changes(kind, *old[kind], new[kind][1])]
     was, now = _software(before), _software(after)
+    lacking = {
+        node
+        for kind in (both if set(before.plan.nodes) & set(after.plan.nodes) else ())
+        for node, _ in _places(old[kind][1]) - _places(new[kind][1])
+    }
     return Comparison(
+        lacking=fold(lacking),
         compared=len(both),
         changes=sorted(changes, key=lambda change: change.change),
         software=[f"{name}: {was[name]} → {now[name]}" for name in was if was[name] != now[name]],

@@ -31,6 +31,10 @@ def _odd(values: Iterable[tuple[Hashable, Where, T | None]]) -> Iterator[tuple[W
         yield from ((where, value, usual) for where, value in members if value != usual)
 
 
+def _plain(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def findings(evidence: Evidence) -> Iterator[Finding]:
     inventories = evidence.run.inventory.items()
     drivers = {node: each.driver for node, each in inventories if each.driver and each.driver.gpus}
@@ -39,7 +43,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             (g.model, (n, g.name), getattr(g, field)) for n, d in drivers.items() for g in d.gpus
         )
         for (node, device), value, usual in _odd(cards):
-            reason = f"its {label} is {value}, and its peers' {usual}"
+            reason = f"its {label} is {_plain(value)}, and its peers' {_plain(usual)}"
             yield Finding(node=node, device=device, severity=severity, reason=reason, action=action)
     versions = (("driver", (node, None), driver.version) for node, driver in drivers.items())
     ports = (

@@ -10,13 +10,22 @@ from infrabench.core.metrics import Metric
 from infrabench.core.records import Measurement
 from infrabench.core.units import show
 from infrabench.judge.evidence import Evidence, action_for, finding_on
-from infrabench.judge.norms import like_readings, limits, metric_named, noise_of, norm_of, speed
+from infrabench.judge.norms import (
+    GAPS,
+    like_readings,
+    limits,
+    metric_named,
+    noise_of,
+    norm_of,
+    speed,
+)
 from infrabench.judge.storage import is_shared
 
 LEAST_PEERS = 3  # to vouch for a model that has no floor
 WILD = 2.0  # times the usual speed
 # Disks that are this far from the rest, on this share of the nodes, are taken for another model.
 MODEL_GAP, MODEL_SHARE = 0.08, 0.15
+MODEL_RATIO = 10  # No slower model is this many times slower.
 _JUDGED_APART = ("pairs", "rdma", "fabric", "serve")
 
 
@@ -32,7 +41,12 @@ def findings(evidence: Evidence, impossible: set[tuple[object, ...]]) -> Iterato
             continue
         models = _disk_models(readings, metric) if metric.noise == "disk" else [readings]
         for like in models:
-            yield from _outliers(like, metric, norm_of(kind, like, metric), "peers")
+            norm = norm_of(kind, like, metric)
+            if split := _split(like, metric, norm):
+                yield split
+            for finding in _outliers(like, metric, norm, "peers"):
+                if not split or finding.severity != "incomplete":
+                    yield finding
         for slower in models[:-1]:
             usual, best = (norm_of(kind, each, metric).usual for each in (slower, models[-1]))
             reason = (
@@ -40,11 +54,33 @@ def findings(evidence: Evidence, impossible: set[tuple[object, ...]]) -> Iterato
                 f"nodes, and {show(usual, metric.unit)} on {fold({r.node for r in slower})}"
             )
             action = "Check that they are; if not, the slower disks are at fault."
+            apart = speed(best, metric) > MODEL_RATIO * speed(usual, metric)
+            severity: Severity = "incomplete" if apart else "warn"
             yield Finding(
-                node="", metric=metric.name, severity="warn", reason=reason, action=action
+                node="", metric=metric.name, severity=severity, reason=reason, action=action
             )
     if baseline := evidence.criteria.baseline:
         yield from _against_baseline(groups, {norm.kind: norm for norm in baseline.norms})
+        absent = sorted({norm.kind.metric for norm in baseline.norms} - set(evidence.metrics))
+        if absent and evidence.run.plan.source:  # A certificate's own plan says what must be there.
+            reason = f"no result for {absent[0]}, which the baseline has ({len(absent)} such)"
+            action = "Run the same benchmarks as for the baseline."
+            yield Finding(node="", severity="incomplete", reason=reason, action=action)
+
+
+def _split(readings: list[Measurement], metric: Metric, norm: Norm) -> Finding | None:
+    """Where most are slow, the usual is slow too, and the sound ones stand far above it."""
+    if noise_of(metric, readings[0]) != "steady":
+        return None
+    line = speed(norm.usual, metric) / (1 - GAPS["steady"].among_few)
+    fast = [reading for reading in readings if speed(reading.value, metric) > line]
+    if len(fast) < max(LEAST_PEERS, MODEL_SHARE * len(readings)):
+        return None
+    high, low = (show(v, metric.unit) for v in (norm_of(norm.kind, fast, metric).usual, norm.usual))
+    slow = fold({reading.node for reading in readings if speed(reading.value, metric) <= line})
+    reason = f"the fleet is split: {metric.label} is {high} on some, and about {low} on {slow}"
+    action = "Certify other models apart; if there are none, the slower ones are at fault."
+    return Finding(node="", metric=metric.name, severity="incomplete", reason=reason, action=action)
 
 
 def _disk_models(readings: list[Measurement], metric: Metric) -> list[list[Measurement]]:
