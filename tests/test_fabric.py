@@ -85,7 +85,8 @@ probes.fabric = { size = "1 MiB", operations = "all_reduce" }
             for name, host in hosts.items()
         }
         # n5 still reaches the collector, and no other node.
-        chain = "chain in { type filter hook input priority 0; ip saddr 10.77.0.0/25 drop; }"
+        rule = "iif != lo ip saddr 10.77.0.0/25 drop"
+        chain = f"chain in {{ type filter hook input priority 0; {rule}; }}"
         hosts["n5"].output("nft", f"table inet cut {{ {chain}; }}")
         flags = (
             "--join=state/admin.join",

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infrabench.core.isolation import culprits
 from infrabench.core.metrics import PAIR_BANDWIDTH
 from infrabench.core.records import Outcome
+from infrabench.core.trials import Trial
 from infrabench.judge.retest import merge, plan_retest
 from infrabench.judge.verdict import judge
 from infrabench.kernels.collectives import bus_factor, transport_in
@@ -193,3 +195,38 @@ def test_link_errors_that_grow_fail_a_burn_in(level, verdict, counter):
 
 def test_bus_factors_are_those_of_nccl_tests():
     assert [bus_factor(name, 8) for name in ("all_reduce", "all_gather")] == [1.75, 0.875]
+
+
+def in_racks(racks, size, speed_of):
+    where = {f"n{i + 1}": f"r{i // size}" for i in range(racks * size)}
+    return found(len(where), lambda *pair: speed_of(pair, {where[n] for n in pair}), racks=where)
+
+
+def test_uplinks_that_are_all_slower_than_a_rack_warn():
+    assert in_racks(2, 4, lambda _, racks: 0.4 if len(racks) > 1 else 1) == (
+        "pass",
+        ["cluster: pairs across racks reach 40% of those inside a rack"],
+    )
+
+
+def test_one_dead_crossing_is_not_lost_among_sound_ones():
+    verdict, (finding,) = in_racks(4, 8, lambda pair, racks: len(racks) < 2 or "n1" not in pair)
+    assert (verdict, "from n1 to" in finding) == ("incomplete", True)
+
+
+def test_rack_between_two_bad_uplinks_is_not_condemned():
+    _, findings = in_racks(6, 4, lambda _, r: 0.5 if len(r) > 1 and r & {"r0", "r2"} else 1)
+    assert sorted(f.split()[4] for f in findings if "gives 50%" in f) == ["r0", "r2"]
+
+
+def test_trials_across_racks_do_not_condemn_a_sound_node():
+    def speed_of(pair, racks):
+        return 0.5 if {"n1", "n3"} & set(pair) else 0.85 if len(racks) > 1 else 1
+
+    _, findings = in_racks(6, 4, speed_of)
+    assert [f[:2] for f in findings if "other pairs reach" in f] == ["n1", "n3"]
+
+
+def test_rank_that_waited_for_a_crashed_one_is_no_culprit():
+    trial = Trial(purpose="nodes", nodes=["a", "b"], statuses={"a": "timeout", "b": "crashed"})
+    assert culprits(trial) == []

@@ -33,9 +33,11 @@ def usual(scores: Iterable[float]) -> float:
 def culprits(trial: Trial) -> list[str]:
     """The nodes whose own task hung or vanished, or failed before any other began."""
     stuck = [node for node, status in trial.statuses.items() if status in ("timeout", "lost")]
+    if "crashed" in trial.statuses.values():  # The others may only have waited for it.
+        stuck = [node for node in stuck if trial.statuses[node] == "lost"]
     unstarted = [node for node, status in trial.statuses.items() if status == "unstarted"]
     if unstarted and not stuck:
-        return [node for node in trial.statuses if node not in unstarted]
+        return [n for n, status in trial.statuses.items() if status not in ("unstarted", "timeout")]
     return stuck if len(stuck) < len(trial.nodes) else []
 
 

@@ -32,6 +32,10 @@ _ENDINGS = {
 def findings(evidence: Evidence) -> list[Finding]:
     found = list(_imported(evidence) if evidence.run.plan.source else _planned(evidence))
     explained = {(f.node, f.step if evidence.run.plan.source else None) for f in found}
+    failed = (
+        trial for trial in evidence.run.trials if trial.statuses
+    )  # The fabric's rules say why.
+    explained |= {(node, trial.step) for trial in failed for node in trial.nodes}
     return [*found, *missing_readings(evidence, explained), *_shortfalls(evidence)]
 
 

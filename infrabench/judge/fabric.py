@@ -1,6 +1,6 @@
 """Names the slow or dead node, card, path or uplink, and a fabric that is slow all over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from infrabench.core import metrics
 from infrabench.core.accelerators import accelerator
@@ -57,6 +57,11 @@ def _pairs(evidence: Evidence, step: Step, able: list[str], known: Isolation) ->
         if trial := known.stuck.get(node):
             reason = f"its rank {_trouble(trial, node)} in {step.probe}"
             yield _finding(step, node, "incomplete", reason, "Check the node, then retest it.")
+        elif known.is_bad(node) and _may_be_the_uplink(node, known, evidence.run.plan.racks):
+            reason = (
+                f"{step.probe} is slow only across racks, and no test inside its own cleared it"
+            )
+            yield _finding(step, node, "incomplete", reason, "Retest it with its rack.")
         elif known.is_bad(node):
             yield _accusation(step, node, known)
         elif trials:
@@ -80,6 +85,12 @@ def _pairs(evidence: Evidence, step: Step, able: list[str], known: Isolation) ->
             yield _finding(step, "", "fail", reason, "Have both nodes and their links inspected.")
     yield from _against_floor(evidence, step, known)
     yield from _uplinks(evidence, step, known)
+
+
+def _may_be_the_uplink(node: str, known: Isolation, racks: Mapping[str, str]) -> bool:
+    trials = known.against(node)
+    across = all(len({racks.get(each) for each in trial.nodes}) > 1 for trial in trials)
+    return across and 0 < SLOW * usual(map(score, known.crossings)) <= max(map(score, trials))
 
 
 def _accusation(step: Step, node: str, known: Isolation) -> Finding:
@@ -132,6 +143,10 @@ def _uplinks(evidence: Evidence, step: Step, known: Isolation) -> Iterator[Findi
     racks = {rack for ends in slow for rack in ends}
     faulty = {r for r in racks if sum(r in ends for ends in slow) > 1 and len(slow) < len(scores)}
     for rack in sorted(faulty):
+        if all(ends <= faulty for ends in scores if rack in ends):
+            reason = f"the uplink of {rack} was tried only towards racks that are slow themselves"
+            yield _finding(step, "", "incomplete", reason, "Repair theirs, then test again.")
+            continue
         share = max(each for ends, each in scores.items() if rack in ends) / best
         reason = (
             f"the uplink of {rack} gives {share:.0%} of the others'; its nodes are fast inside it"
@@ -145,6 +160,14 @@ def _uplinks(evidence: Evidence, step: Step, known: Isolation) -> Iterator[Findi
         rate = _rate(max(lane.rate for lane in lanes))
         reason = f"every uplink is slow: pairs across racks reach at most {rate}"
         yield _finding(step, "", "fail", reason, _ALL_OVER)
+    elif 0 < best < SLOW * known.usual:
+        reason = f"pairs across racks reach {best / known.usual:.0%} of those inside a rack"
+        yield _finding(step, "", "warn", reason, "Check the uplinks, unless that is their design.")
+    for trial in (trial for trial in known.crossings if not score(trial)):
+        if frozenset(evidence.run.plan.racks.get(node) for node in trial.nodes) not in slow:
+            (a, b), action = trial.nodes, "Trace its route, and check the links on it."
+            reason = f"the path from {a} to {b} {_trouble(trial, a)}, across racks"
+            yield _finding(step, "", "incomplete", reason, action)
 
 
 def _together(
@@ -202,7 +225,7 @@ def _transport(evidence: Evidence) -> Iterator[Finding]:
     }.items():
         host, network = evidence.run.node(node).host, reading.detail("network")
         has_rdma = host and any(port.is_tested(cards) for port in host.ports)
-        finding = None
+        finding, over_nvlink = None, reading.detail("paths") == "P2P"
         if network == "Socket" and has_rdma:
             reason = "NCCL fell back to TCP sockets, though the node has active RDMA ports"
             action = "Check libibverbs, /dev/infiniband, NCCL_IB_DISABLE and NCCL_IB_HCA."
@@ -210,6 +233,9 @@ def _transport(evidence: Evidence) -> Iterator[Finding]:
         elif network and has_rdma and not reading.detail("gpudirect"):
             action = "Load nvidia-peermem or enable DMA-BUF, and turn ACS off."
             finding = finding_on(reading, "warn", None, "NCCL did not use GPUDirect RDMA", action)
+        elif has_rdma and reading.detail("backend") == "nccl" and not (network or over_nvlink):
+            reason = "NCCL did not say which network it used, so no floor could be set"
+            finding = finding_on(reading, "incomplete", None, reason, "Report NCCL's version.")
         if finding:
             finding.device = finding.metric = finding.value = None
             yield finding

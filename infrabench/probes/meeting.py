@@ -59,6 +59,10 @@ class Meeting:
         from infrabench.kernels.collectives import joined
         from infrabench.kernels.devices import select
 
+        # NCCL waits for an absent rank with no timeout, which would look like a hang here.
+        if self.store.add(f"{name}/arrived", 1) == size:
+            self.store.set(f"{name}/complete", "")
+        self.store.wait([f"{name}/complete"])
         return joined(self.store, name, rank, size, select(self.device), self.timeout)
 
     def everyone(self) -> AbstractContextManager["Group"]:
