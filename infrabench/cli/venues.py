@@ -72,6 +72,9 @@ async def embedded_agent(hub: Hub, header: Run) -> AsyncIterator[None]:
             try:
                 yield
             finally:
+                if link := hub.links.get(header.plan.nodes[0]):
+                    link.hang_up()  # gRPC prints a traceback for a call that is cut as it ends.
+                    await asyncio.wait([stream], timeout=1)
                 stream.cancel()
                 await asyncio.gather(stream, return_exceptions=True)
 

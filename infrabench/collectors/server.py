@@ -1,5 +1,6 @@
 """A hub behind a gRPC server: on a private Unix socket, or on TCP with TLS and credentials."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -26,6 +27,7 @@ async def _serving(server: grpc.aio.Server) -> AsyncIterator[None]:
         yield
     finally:
         await server.stop(0)
+        await asyncio.sleep(0.01)  # Its handlers unwind only after that, and complain if cancelled.
 
 
 @asynccontextmanager
