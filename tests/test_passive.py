@@ -1,6 +1,7 @@
 """Passive findings, the kernel log and the text format, without processes."""
 
 import re
+import time
 
 import pytest
 from hypothesis import given
@@ -17,6 +18,7 @@ from tests.fleet import Node, port
 from tests.support import (
     SHARED,
     criteria,
+    infrabench,
 )
 
 
@@ -76,6 +78,8 @@ def test_recorded_burst_of_memory_xids_is_one_event():
         Monitor("n1", criteria(), [], 10),
         KernelLog(SHARED / "data/samples/dmesg/xid-48-63-94.log").read(0),
     )
+    for xid in xids:
+        xid.age -= xids[-1].age
     monitor.observe(Observation(sensor="kernel_log", xids=xids))
     (finding,) = monitor.report(60).findings
     assert (len(xids), re.findall(r"\d+", finding.reason)) == (11, ["48", "63", "94"])
@@ -97,3 +101,48 @@ def test_any_label_stays_text(text, value):
 def test_agent_cannot_name_another_node_or_break_the_page(labels):
     with pytest.raises(ValueError, match="labels"):
         Block("n1", [(series.GPU_POWER.name, tuple(labels))])
+
+
+@pytest.mark.parametrize(
+    ("later", "reason"),
+    [
+        ([], "the port went down lately"),
+        ([port("mlx5_0", layer="Ethernet", state="DOWN")], "the port went down lately"),
+        ([port("mlx5_0", rate=12.5e9)], "the link runs at 100 Gbit/s of 400 Gbit/s"),
+    ],
+)
+def test_port_that_left_or_slowed_stays_a_finding(monkeypatch, later, reason):
+    clock = Clocked(monkeypatch)
+    clock.after(0, Observation(sensor="infiniband", ports=[port("mlx5_0")]))
+    for _ in range(3):
+        found = clock.after(700, Observation(sensor="infiniband", ports=later))
+        assert found == [f"mlx5_0:1: {reason}"]
+
+
+@pytest.mark.parametrize(("errors", "severity"), [(1, "warn"), (21, "fail")])
+def test_a_few_symbol_errors_only_warn(errors, severity):
+    monitor = Monitor("n1", criteria(), [], 10)
+    for count in (0, errors):
+        ports = [port("mlx5_0", counters={"symbol_error": count})]
+        monitor.observe(Observation(sensor="infiniband", ports=ports))
+        findings = monitor.report(30).findings
+    assert [finding.severity for finding in findings] == [severity]
+
+
+def test_check_says_when_it_could_not_see_xids():
+    monitor = Monitor("n1", criteria(), [], 0)
+    monitor.observe(Observation(sensor="nvml", driver=Node("n1").driver(), loads=[{}] * 8))
+    monitor.observe(Observation(sensor="kernel_log", error="Permission denied"))
+    assert [f.reason for f in monitor.report(30).findings] == [
+        "Xids were not checked: Permission denied"
+    ]
+    done = infrabench("check", "--kernel-log=/no/such/log")
+    assert (done.returncode, "does not exist" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("form", ["%b %e %H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"])
+@pytest.mark.parametrize("days", [0, 2, 300])
+def test_syslog_lines_are_as_old_as_their_date(form, days):
+    date = time.strftime(form, time.localtime(time.time() - days * 86400))
+    xid = xid_in(f"{date} n1 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1", uptime=100)
+    assert xid.age / 86400 == pytest.approx(days, abs=1.1 if days > 2 else 0.05)

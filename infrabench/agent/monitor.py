@@ -12,6 +12,7 @@ from infrabench.agent.samples import gpu_samples, port_samples
 from infrabench.core import series
 from infrabench.core.criteria import Criteria
 from infrabench.core.finding import Finding
+from infrabench.core.inventory import Port
 from infrabench.core.observation import Observation, XidEvent, XidSeen
 from infrabench.core.records import decoder
 from infrabench.core.series import Sample
@@ -48,6 +49,8 @@ class Monitor:
         self._past: deque[tuple[float, dict[str, Observation]]] = deque()
         self._xids: dict[str, list[XidEvent]] = {}  # by PCI address
         self._xid_counts: Counter[tuple[str, str]] = Counter()
+        self._best_ports: dict[str, Port] = {}
+        self._most_gpus = 0
         self._news = asyncio.Event()
 
     def observe(self, seen: Observation) -> None:
@@ -56,6 +59,10 @@ class Monitor:
             return
         first = seen.sensor not in self._seen
         self._seen[seen.sensor], self._heard[seen.sensor] = seen, time.monotonic()
+        self._most_gpus = max(self._most_gpus, len(seen.driver.gpus) if seen.driver else 0)
+        for port in (port for port in seen.ports if port.is_tested(self._management_cards)):
+            if port.rate >= self._best_ports.get(port.name, port).rate:
+                self._best_ports[port.name] = port
         for xid in seen.xids:
             self._add_xid(xid)
         if seen.xids or (first and self._seen.keys() >= set(sensor_names(once=True))):
@@ -85,7 +92,9 @@ class Monitor:
         for events in self._xids.values():
             events[:] = (event for event in events if now - event.last < XID_HOLD_SECONDS)
         xids = [event for events in self._xids.values() for event in events]
-        present = passive.Present(seen, self._past[0][1], hung, xids)
+        present = passive.Present(
+            seen, self._past[0][1], hung, xids, self._best_ports, self._most_gpus
+        )
         samples = [sample for each in self._samples(present) for sample in each]
         return Report(
             samples, passive.findings(self._node, present, self._criteria, self._management_cards)

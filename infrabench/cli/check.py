@@ -2,6 +2,7 @@
 
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -37,11 +38,14 @@ def check(
     from infrabench.cli.config import load_config, make_criteria
     from infrabench.cli.deliver import EXIT_STATUS
     from infrabench.cli.flags import print_columns
-    from infrabench.cluster.schedulers import SCHEDULERS, reconcile
+    from infrabench.cluster.schedulers import SCHEDULERS, reconcile, why_not
     from infrabench.core.certificate import SCHEMA, worst
+    from infrabench.core.errors import InputError
     from infrabench.core.hostlist import check_name, this_node
     from infrabench.core.records import encode
 
+    if kernel_log != "/dev/kmsg" and not Path(kernel_log).exists():
+        raise InputError(f"--kernel-log: {kernel_log} does not exist")
     settings, name = load_config(config), check_name(node or this_node())
     monitor = Monitor(name, make_criteria([], settings), settings.fabric.management_cards, 0)
     findings = asyncio.run(monitor.once(kernel_log, timeout)).findings
@@ -60,8 +64,5 @@ def check(
             reconcile(SCHEDULERS[drain](), bad, good, cap, dry_run=dry_run, mark="check")
         )
         if held.get(name) is False:
-            print(
-                f"{name} was not drained ({'dry run' if dry_run else 'at the cap'})",
-                file=sys.stderr,
-            )
+            print(f"{name} was not drained ({why_not(dry_run=dry_run)})", file=sys.stderr)
     raise typer.Exit(EXIT_STATUS[verdict])

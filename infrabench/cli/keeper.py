@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from infrabench.cli.config import Config, make_criteria, probe_options
-from infrabench.cluster.schedulers import SCHEDULERS, reconcile
+from infrabench.cluster.schedulers import SCHEDULERS, reconcile, why_not
 from infrabench.collectors import history
 from infrabench.collectors.fleet import Fleet
 from infrabench.collectors.hub import Hub
@@ -140,7 +140,7 @@ class Keeper:
                 log.warning(
                     "%s was not drained (%s): %s",
                     node,
-                    "dry run" if monitor.dry_run else "at the cap",
+                    why_not(dry_run=monitor.dry_run),
                     bad[node],
                 )
             self.fleet.drained = drained

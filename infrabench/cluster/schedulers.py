@@ -4,12 +4,13 @@ import json
 import logging
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
 
 from infrabench.cluster.launch import output_of
+from infrabench.core.errors import InputError
 
 OURS = "infrabench"  # begins the reason of every node that we drain in Slurm
 TAINT, CONDITION = "infrabench.io/unhealthy", "InfrabenchHealthy"
@@ -82,7 +83,7 @@ class Kubernetes:
                     ),
                     "",
                 ),
-                False,
+                node["spec"].get("unschedulable", False),
             )
             for node in items
         }
@@ -101,7 +102,7 @@ class Kubernetes:
             )
             if spec.get("resourceClaims") or any(name.startswith(_GPUS) for name in limits):
                 taken.add(spec.get("nodeName"))
-        return (await self.nodes()).keys() - taken
+        return {name for name, seen in (await self.nodes()).items() if not seen.theirs} - taken
 
     @staticmethod
     async def _condition(node: str, problem: str) -> None:
@@ -131,6 +132,20 @@ class Kubernetes:
 SCHEDULERS: dict[str, type[Scheduler]] = {"slurm": Slurm, "kubernetes": Kubernetes}
 
 
+def why_not(*, dry_run: bool) -> str:
+    return "dry run" if dry_run else "at the cap, or the scheduler does not take it"
+
+
+async def _done(change: Awaitable[None]) -> bool:
+    """One node that the scheduler refuses must not hold up the others."""
+    try:
+        await change
+    except InputError as error:
+        log.warning("%s", error)
+        return False
+    return True
+
+
 async def reconcile(
     scheduler: Scheduler,
     bad: Mapping[str, str],
@@ -147,15 +162,22 @@ async def reconcile(
     for name in [
         name for name in drained if name in good and nodes[name].ours == mark and not dry_run
     ]:
-        await scheduler.restore(name)
-        del drained[name]
-        log.info("%s is back in service", name)
-    room = max(1, math.floor(cap * len(nodes))) - len(drained)
+        if await _done(scheduler.restore(name)):
+            del drained[name]
+            log.info("%s is back in service", name)
+    most, new = max(1, math.floor(cap * len(nodes))), []
     for name, reason in bad.items():
-        if name in nodes and name not in drained and not nodes[name].theirs:
-            drained[name] = room > 0 and not dry_run
-            room -= 1
-            if drained[name]:
-                await scheduler.drain(name, mark, reason)
-                log.info("drained %s: %s", name, reason)
+        if name not in drained and not (name in nodes and nodes[name].theirs):
+            may = name in nodes and sum(drained.values()) < most and not dry_run
+            drained[name] = may and await _done(scheduler.drain(name, mark, reason))
+            new += [name] * drained[name]
+    # Other nodes' checks may have taken the same room at the same moment.
+    excess = (
+        sum(bool(seen.ours) for seen in (await scheduler.nodes()).values()) - most if new else 0
+    )
+    for number, name in enumerate(reversed(new)):
+        if number < excess and await _done(scheduler.restore(name)):
+            drained[name] = False
+        else:
+            log.info("drained %s: %s", name, bad[name])
     return drained

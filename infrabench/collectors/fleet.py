@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+import msgspec
+
+from infrabench.collectors import standing
 from infrabench.collectors.links import Link, Links
 from infrabench.core import series
 from infrabench.core.certificate import Check, worst
@@ -36,10 +39,15 @@ class _Sensors:
 class _Probed:
     """By step, so that a run of one probe neither clears nor renews another's result."""
 
-    faults: dict[str, list[Finding]] = field(default_factory=dict)
+    faults: list[standing.Standing] = field(default_factory=list)
+    uuids: list[str] = field(default_factory=list)  # of its GPUs in its latest run
     readings: dict[str, tuple[float, Block]] = field(default_factory=dict)
     vouched: float = 0  # when its GPUs last ran the probes that count them
     peaks: dict[str, float] = field(default_factory=dict)  # by UUID
+
+
+def _is_corruption(finding: Finding) -> bool:
+    return (finding.check, finding.severity) == ("arithmetic", "fail")
 
 
 class Fleet:
@@ -49,6 +57,7 @@ class Fleet:
         self.drained: dict[str, bool] = {}  # False if it only would be
         self._sensors: dict[str, _Sensors] = {}
         self._probed: dict[str, _Probed] = defaultdict(_Probed)
+        self._corrupting: dict[str, Finding] = {}  # by GPU UUID, or node; no run clears it
         self._checks: dict[str, tuple[float, Check]] = {}
         self._state_blocks: dict[str, tuple[object, Block]] = {}
 
@@ -83,29 +92,22 @@ class Fleet:
 
     def record(self, judged: Judged) -> None:
         """Take in a finished run. Runs must come oldest first."""
+        uuids = {(fault.node, fault.device): fault.uuid for fault in judged.faults}
         for node, result in judged.nodes.items():
             probed = self._probed[node]
+            probed.uuids = result.uuids or probed.uuids
+            for f in (f for f in result.findings if _is_corruption(f)):
+                self._corrupting[uuids.get((node, f.device)) or node] = f
+            faults = standing.after(probed.faults, result)
+            probed.faults = [f for f in faults if not _is_corruption(f.finding)][:MAX_FAULTS]
             for step in result.steps:
-                # A clean run does not clear a GPU that corrupted data, while it is in the node.
-                kept = [
-                    f
-                    for f in probed.faults.get(step, ())
-                    if f.check == "arithmetic" and probed.peaks.keys() <= set(result.uuids)
-                ]
-                probed.faults[step] = [
-                    *kept,
-                    *(f for f in result.findings if (f.step or "health") == step),
-                ][:MAX_FAULTS]
                 probed.readings[step] = judged.time, Block.of(node, result.samples.get(step, ()))
             if result.peaks is not None:
-                probed.vouched, probed.peaks = (
-                    judged.time,
-                    dict.fromkeys(result.uuids, 0.0) | result.peaks,
-                )
+                probed.vouched, probed.peaks = judged.time, result.peaks
         self._checks |= {c.id: (judged.time, c) for c in judged.checks if c.id in judged.answered}
 
     def forget(self, node: str) -> None:
-        for table in (self._sensors, self._probed, self._state_blocks):
+        for table in (self._sensors, self._probed, self._corrupting, self._state_blocks):
             table.pop(node, None)
 
     def _fresh(self, when: float) -> bool:
@@ -119,7 +121,11 @@ class Fleet:
     def health(self, node: str) -> NodeHealth:
         """A pass expires. A failure stands until that probe passes."""
         live, probed = self._live(node), self._probed.get(node) or _Probed()
-        faults = [f for each in list(probed.faults.values()) for f in each]
+        faults = [each.finding for each in probed.faults] + [
+            msgspec.structs.replace(self._corrupting[part], node=node)
+            for part in (node, *probed.uuids)
+            if part in self._corrupting
+        ]
         findings = sorted(
             [*(live.findings if live else ()), *faults], key=lambda f: SEVERITY_ORDER[f.severity]
         )

@@ -16,6 +16,7 @@ from infrabench.judge import hardware, ports
 from infrabench.judge.evidence import Evidence
 
 LOADED = 0.5  # utilisation from which the PCIe link must be at its best
+TOLERATED_PORT_ERRORS = 20  # in ten minutes, as InfiniBand allows 120 symbol errors an hour
 # Without these a node cannot be called healthy. Containers may not read the kernel log.
 _NEEDED = ("nvml", "infiniband", "mounts")
 _COUNTERS = ("corrected_errors", "pcie_errors", "nvlink_errors")
@@ -27,6 +28,8 @@ class Present:
     earlier: Mapping[str, Observation]  # some minutes ago, to see counters grow
     hung: Mapping[str, str]  # by sensor, what it was doing
     xids: list[XidEvent]
+    best_ports: Mapping[str, Port]  # each that was ever active, at its fastest
+    most_gpus: int
 
     def driver(self, *, earlier: bool = False) -> Driver:
         seen = (self.earlier if earlier else self.seen).get("nvml")
@@ -65,7 +68,11 @@ def _as_run(node: str, present: Present, criteria: Criteria, management_cards: l
         replace(g, mig=None, **{c: getattr(old_gpus.get(g.uuid, g), c) for c in _COUNTERS})
         for g in driver.gpus
     ]
-    links = [replace(p, counters=old_ports.get(p.name, p).counters) for p in present.ports()]
+    at_best = {port.name: port for port in present.ports()}
+    old_ports = at_best | old_ports
+    if (seen := present.seen.get("infiniband")) and not seen.error:
+        at_best |= present.best_ports
+    links = [replace(p, counters=old_ports.get(name, p).counters) for name, p in at_best.items()]
     plan = Plan(nodes=[node], level="quick", steps=[], management_cards=management_cards)
     run = Run(id="", started=now(), version="", plan=plan, criteria=criteria)
     run.inventory[node] = Inventory(
@@ -119,9 +126,13 @@ def _of_sensors(node: str, present: Present, expected_gpus: int) -> Iterator[Fin
             yield Finding(
                 node=node, device=disk, severity="warn", reason=reason, action="Replace it soon."
             )
+    log = present.seen.get("kernel_log")
+    if log and log.error and present.driver().gpus and "xid_events" not in present.seen:
+        reason = f"Xids were not checked: {log.error}"
+        yield Finding(node=node, severity="warn", reason=reason, action="Run it as root.")
     nvml = present.seen.get("nvml")
     if nvml and nvml.driver and not nvml.error:
-        wanted = max(expected_gpus or nvml.pci_gpus, len(present.driver(earlier=True).gpus))
+        wanted = max(expected_gpus or nvml.pci_gpus, present.most_gpus)
         if (count := len(nvml.driver.gpus)) < wanted:
             reason = f"the driver lists {count} of {wanted} GPUs"
             yield Finding(
@@ -139,7 +150,7 @@ def findings(
     by_check = {
         "sensors": _of_sensors(node, present, criteria.expected.gpus_per_node or 0),
         "hardware": hardware.findings(evidence),
-        "fabric": ports.findings(evidence),
+        "fabric": ports.findings(evidence, TOLERATED_PORT_ERRORS),
     }
     found = [
         msgspec.structs.replace(

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from infrabench.core.finding import Finding
+from infrabench.core.finding import Finding, Severity
 from infrabench.core.inventory import Port
 from infrabench.judge.evidence import Evidence
 
@@ -15,7 +15,8 @@ def _gigabits(rate: float) -> str:
     return f"{rate * 8 / 1e9:g} Gbit/s"
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
+def findings(evidence: Evidence, tolerated: int = 0) -> Iterator[Finding]:
+    """Up to `tolerated` new errors on a port only warn, unless its link flapped."""
     run, expected, left_out = (
         evidence.run,
         evidence.criteria.expected,
@@ -40,7 +41,10 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             if port.is_tested(left_out):
                 counts = rates[port.model, port.layer]
                 usual = expected.rdma_rate or max(counts, key=lambda rate: (counts[rate], rate))
-                problems += ((name, reason) for reason in _active(port, after.get(name), usual))
+                for severity, reason in _active(port, after.get(name), usual, tolerated):
+                    yield Finding(
+                        node=node, device=name, severity=severity, reason=reason, action=_ACTION
+                    )
             elif name in common or (port.layer == "InfiniBand" and port.physical != "Disabled"):
                 problems.append((name, f"the port is {port.state} ({port.physical})"))
         for name, reason in problems:
@@ -52,11 +56,13 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(node=node, severity="fail", reason=reason, action=_ACTION)
 
 
-def _active(port: Port, after: Port | None, usual: float) -> Iterator[str]:
+def _active(
+    port: Port, after: Port | None, usual: float, tolerated: int
+) -> Iterator[tuple[Severity, str]]:
     if (rate := min(port.rate, after.rate if after and after.rate else port.rate)) < usual:
-        yield f"the link runs at {_gigabits(rate)} of {_gigabits(usual)}"
+        yield "fail", f"the link runs at {_gigabits(rate)} of {_gigabits(usual)}"
     if after is None or after.state != port.state:
-        yield "the port went down during the run"
+        yield "fail", "the port went down during the run"
         return
     grown = {
         n: after.counters[n] - count
@@ -64,5 +70,7 @@ def _active(port: Port, after: Port | None, usual: float) -> Iterator[str]:
         if after.counters.get(n, 0) > count
     }
     if grown:
-        what = "the link flapped" if grown.keys() & _FLAPS else "error counters grew"
-        yield f"{what} during the run ({', '.join(f'{n} +{c:,}' for n, c in grown.items())})"
+        flapped, counts = grown.keys() & _FLAPS, ", ".join(f"{n} +{c:,}" for n, c in grown.items())
+        what = "the link flapped" if flapped else "error counters grew"
+        severity: Severity = "fail" if flapped or sum(grown.values()) > tolerated else "warn"
+        yield severity, f"{what} during the run ({counts})"

@@ -5,6 +5,7 @@ import re
 import select
 import time
 from contextlib import suppress
+from datetime import datetime
 
 from infrabench.core.observation import XidSeen
 
@@ -12,17 +13,30 @@ _ADDRESS = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_ADDRESS}[.\d]*\): (\d{{1,4}})\b")
 _FALLEN = re.compile(rf"NVRM: .*?GPU {_ADDRESS}.*fallen off the bus")
 _STAMP = re.compile(r"\d+,\d+,(\d+),")  # /dev/kmsg's microseconds since boot
+_DAY = 86400
 FELL_OFF_THE_BUS = 79
+
+
+def _age(line: str, uptime: float) -> float:
+    """By /dev/kmsg's stamp, or either of syslog's. A line with none is new."""
+    if stamp := _STAMP.match(line):
+        return uptime - int(stamp[1]) / 1e6
+    with suppress(ValueError):
+        return time.time() - datetime.fromisoformat(line.partition(" ")[0]).timestamp()
+    with suppress(ValueError):
+        dated = time.strptime(f"{time.localtime().tm_year} {line[:15]}", "%Y %b %d %H:%M:%S")
+        age = time.time() - time.mktime(dated)
+        return age if age > -_DAY else age + 365 * _DAY
+    return 0
 
 
 def xid_in(line: str, uptime: float) -> XidSeen | None:
     if not (match := _XID.search(line) or _FALLEN.search(line)):
         return None
-    stamp = _STAMP.match(line)
     return XidSeen(
         pci_address=match[1][-10:].lower(),
         code=int(match[2]) if match.re is _XID else FELL_OFF_THE_BUS,
-        age=max(uptime - int(stamp[1]) / 1e6, 0) if stamp else 0,
+        age=max(_age(line, uptime), 0),
     )
 
 

@@ -1,0 +1,98 @@
+"""What clears a node's failure in a standing collector, and what is drained."""
+
+import asyncio
+
+import pytest
+
+from infrabench.cluster.schedulers import Seen, reconcile
+from infrabench.collectors.fleet import Fleet
+from infrabench.collectors.history import _judge
+from infrabench.collectors.links import Links
+from infrabench.core.errors import InputError
+from infrabench.core.records import Series
+from tests.fleet import Node, healthy_run, reading, run_on, trace
+from tests.support import criteria
+
+
+def fails_after_each(*runs):
+    fleet, states = Fleet(Links(), criteria(), 86400), []
+    for run in runs:
+        fleet.record(_judge([run]))
+        states.append(any(f.severity == "fail" for f in fleet.health("n1").findings))
+    return states
+
+
+def slowed(run, factor):
+    for each in run.measurements:
+        each.value *= factor if (each.node, each.step) == ("n1", "gemm") else 1
+    return run
+
+
+class Refitted(Node):
+    def gpu(self, index):
+        gpu = super().gpu(index)
+        gpu.uuid += "-new"
+        return gpu
+
+
+def test_fault_under_load_is_not_cleared_by_a_run_without_that_load():
+    trace(narrow := healthy_run(1), "transfer").signals["pcie_width"] = Series.of([8])
+    light = run_on(Node("n1"), only=["launch"])
+    assert fails_after_each(narrow, light, healthy_run(1)) == [True, True, False]
+
+
+def test_node_that_peers_showed_to_be_slow_cannot_clear_itself_alone():
+    runs = slowed(healthy_run(8), 0.88), slowed(healthy_run(1), 0.88), healthy_run(1)
+    assert fails_after_each(*runs) == [True, True, False]
+
+
+def test_probe_that_crashes_does_not_clear_its_failure():
+    crashed = healthy_run(1)
+    crashed.measurements = [m for m in crashed.measurements if m.step != "gemm"]
+    for outcome in (outcome for outcome in crashed.outcomes if outcome.step == "gemm"):
+        outcome.status = "crashed"
+    assert fails_after_each(slowed(healthy_run(1), 0.3), crashed) == [True, True]
+
+
+@pytest.mark.parametrize("only", [["integrity"], []])
+def test_corruption_follows_its_gpu(only):
+    reading(wrong := run_on(Node("n1"), only=only), "integrity.wrong_values").value = 5
+    later = run_on(Node("n1", gpus=7)), healthy_run(1), run_on(Refitted("n1")), healthy_run(1)
+    assert fails_after_each(wrong, *later) == [True, True, True, False, True]
+
+
+class Slow:
+    """A scheduler of 20 nodes that answers late, and refuses n0."""
+
+    def __init__(self):
+        self.drained = {}
+
+    async def nodes(self):
+        seen = {f"n{i}": Seen(self.drained.get(f"n{i}", ""), theirs=False) for i in range(20)}
+        await asyncio.sleep(0)
+        return seen
+
+    async def drain(self, node, mark, _):
+        if node == "n0":
+            raise InputError("refused")
+        self.drained[node] = mark
+
+    async def restore(self, node):
+        del self.drained[node]
+
+
+def drain(scheduler, *nodes):
+    return reconcile(scheduler, dict.fromkeys(nodes, "bad"), [], 0.1, dry_run=False, mark="check")
+
+
+def test_checks_at_the_same_moment_stay_within_the_cap():
+    async def all_at_once():
+        await asyncio.gather(*(drain(scheduler, f"n{i}") for i in range(20)))
+
+    scheduler = Slow()
+    asyncio.run(all_at_once())
+    assert len(scheduler.drained) == 2
+
+
+def test_refused_and_unknown_nodes_are_reported_and_hold_up_no_other():
+    assert asyncio.run(drain(Slow(), "n0", "x", "n1")) == {"n0": False, "x": False, "n1": True}
