@@ -12,6 +12,7 @@ from infrabench.judge.retest import merge, plan_retest
 from infrabench.judge.verdict import judge
 from infrabench.kernels.collectives import bus_factor, transport_in
 from infrabench.probes.planning import make_step
+from infrabench.probes.rdma import facing
 from tests.fleet import Node, healthy_run, port, reading, run_on
 from tests.pair_simulation import isolate, planted
 from tests.support import criteria
@@ -230,3 +231,11 @@ def test_trials_across_racks_do_not_condemn_a_sound_node():
 def test_rank_that_waited_for_a_crashed_one_is_no_culprit():
     trial = Trial(purpose="nodes", nodes=["a", "b"], statuses={"a": "timeout", "b": "crashed"})
     assert culprits(trial) == []
+
+
+@pytest.mark.parametrize(
+    ("theirs", "used"), [("ac", "ac"), ("abcd", "abc"), ("xy", "ab"), ("", "")]
+)
+def test_ports_stay_on_their_rails_when_the_partner_lacks_one(theirs, used):
+    ports = facing([port(card) for card in "abc"], [f"{card}:1" for card in theirs])
+    assert "".join(each.card for each in ports) == used

@@ -1,5 +1,6 @@
 """Write bandwidth and latency of each RDMA card, between pairs of nodes, through perftest."""
 
+import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,12 @@ def nearest_gpu(port: Port, gpus: tuple[Device, ...]) -> str:
     return max(gpus, key=shared).uuid if gpus else ""
 
 
+def facing(ports: list[Port], theirs: list[str]) -> list[Port]:
+    """The ports that have a partner. One that is down must not shift the rest to other rails."""
+    alike = [port for port in ports if port.name in theirs]
+    return alike if len(alike) == min(len(ports), len(theirs)) else ports[: len(theirs)]
+
+
 def write_to(
     meeting: Meeting, name: str, ends: list[End], target: int | None, source: int | None
 ) -> list[tuple[float, Raw]]:
@@ -87,14 +94,13 @@ def _both_ways(meeting: Meeting, name: str, ends: list[End]) -> list[tuple[float
 def run(device: Device, options: Options) -> Iterator[Event]:
     def work(meeting: Meeting) -> Iterator[Event]:
         store, node, ports = meeting.store, meeting.seat.node, options.ports()
-        store.set(
-            f"offer{node}", f"{len(ports)} {int(bool(device.members) and supports('--use_cuda'))}"
-        )
-        offers = [map(int, store.get(f"offer{each}").split()) for each in (0, 1)]
-        count, from_gpu = map(min, zip(*offers, strict=True))
-        if not count:
+        can = bool(device.members) and supports("--use_cuda")
+        store.set(f"offer{node}", json.dumps([can, [port.name for port in ports]]))
+        they_can, theirs = json.loads(store.get(f"offer{1 - node}"))
+        ports, from_gpu = facing(ports, theirs), can and they_can
+        if not ports:
             raise ProbeError("no RDMA port is active on both nodes")
-        on_host = [End("ib_write_bw", port, options.seconds) for port in ports[:count]]
+        on_host = [End("ib_write_bw", port, options.seconds) for port in ports]
         on_gpus = [replace(end, gpu=nearest_gpu(end.port, device.members)) for end in on_host]
         rates = _both_ways(meeting, "gpu", on_gpus) if from_gpu else "not offered"
         memory = "host" if isinstance(rates, str) else "gpu"
