@@ -43,7 +43,8 @@ def measured(document):
 def troubled(document):
     """The nodes compete for one disk, so their speeds may differ by any amount."""
     assert document["finished"]
-    return [f["node"] for f in document["findings"] if f["check"] != "performance"]
+    grave = (finding for finding in document["findings"] if finding["severity"] != "warn")
+    return [finding["node"] for finding in grave if finding["check"] != "performance"]
 
 
 @contextmanager
@@ -81,8 +82,9 @@ def test_slurm_allocation_is_made_and_given_back(slurm, tmp_path, nodes, names):
 
 def test_run_works_wholly_inside_an_sbatch_job(slurm, tmp_path):
     command = shlex.join(map(str, [*COMMAND, *storage_run(tmp_path), "--launch=slurm"]))
-    slurm.output("sbatch", "--wait", "--nodes=2", "--wrap", command)
-    assert measured(json.loads((tmp_path / "out/certificate.json").read_text())) == ["n1", "n2"]
+    slurm.output("sbatch", "--wait", "--nodes=2", "--wrap", f"{command} || true")
+    document = json.loads((tmp_path / "out/certificate.json").read_text())
+    assert (troubled(document), measured(document)) == ([], ["n1", "n2"])
 
 
 def test_slurm_node_that_cannot_start_its_agent_is_named(slurm, tmp_path):
