@@ -4,13 +4,14 @@ import asyncio
 import sqlite3
 from collections import Counter, defaultdict
 from contextlib import suppress
-from functools import reduce
+from functools import lru_cache, reduce
 
 from infrabench.collectors.hub import Hub
 from infrabench.core.certificate import Certificate
 from infrabench.core.plan import HEALTH, PREFLIGHT
+from infrabench.core.records import Measurement
 from infrabench.core.run import Run
-from infrabench.core.series import READINGS
+from infrabench.core.series import READINGS, Labels, Sample
 from infrabench.core.status import Fault, Judged, NodeResult, Offender
 from infrabench.judge.requirements import VOUCHING_PROBES, answered_by
 from infrabench.judge.retest import merge
@@ -48,14 +49,26 @@ def _node_results(certificate: Certificate, tested: list[str]) -> dict[str, Node
         gave_way = finding.check == "coverage" and not finding.step
         if finding.node in results and finding.step != "serve" and not gave_way:
             results[finding.node].findings.append(finding)
-    slowest: dict[tuple[str, str, str, str, str], list[float]] = defaultdict(list)
+    readings = defaultdict(list)
     for r in (r for r in certificate.measurements if r.metric in READINGS and r.node in results):
-        case = "" if r.case.startswith(("to ", "with ")) else r.case
-        slowest[r.node, r.step, r.metric, r.device, case].append(r.value)
-    for (node, step, metric, device, case), values in slowest.items():
-        sample = READINGS[metric].sample(min(values), (("device", device), ("case", case)))
-        results[node].samples.setdefault(step, []).extend(sample)
+        readings[r.node, r.step].append(r)
+    for (node, step), of_step in readings.items():
+        results[node].samples[step] = _slowest(of_step)
     return results
+
+
+@lru_cache(maxsize=4096)
+def _labels(device: str, case: str) -> Labels:
+    """Shared among nodes, and without a partner's name."""
+    return ("device", device), ("case", "" if case.startswith(("to ", "with ")) else case)
+
+
+def _slowest(readings: list[Measurement]) -> list[Sample]:
+    least: dict[tuple[str, Labels], float] = {}
+    for reading in readings:
+        key = READINGS[reading.metric].name, _labels(reading.device, reading.case)
+        least[key] = min(reading.value, least.get(key, reading.value))
+    return [(name, labels, value) for (name, labels), value in least.items()]
 
 
 def _judge(parts: list[Run]) -> Judged:
