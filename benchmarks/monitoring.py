@@ -7,6 +7,7 @@ Where there is no GPU, the agent reads a recording of one.
 
 import argparse
 import http.client
+import multiprocessing
 import shutil
 import statistics
 import subprocess
@@ -121,7 +122,8 @@ def main():
     print_table(["idle, scraped every 15 s", "of one core", "memory"], rows)
     with tempfile.TemporaryDirectory() as directory, Watched(Path(directory)) as cluster:
         print(f"Xid to /metrics: {xid_delay(cluster):.2f} s")
-    print(f"growth over 100,000 cycles: {growth():,} bytes")
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:  # with no garbage to hide it
+        print(f"growth over 100,000 cycles: {fresh.apply(growth):,} bytes")
 
 
 if __name__ == "__main__":
