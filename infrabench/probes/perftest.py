@@ -1,13 +1,16 @@
 """Runs perftest's programs between two RDMA ports, and reads their results."""
 
 import os
+import random
 import re
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle, islice
 from typing import Literal
 
 from infrabench.core.errors import ProbeError
@@ -16,6 +19,8 @@ from infrabench.core.records import Raw
 
 Program = Literal["ib_write_bw", "ib_write_lat"]
 CONNECT_TRIES = 20
+# Below the ephemeral range, where any connection could take a port before its server is up.
+_TCP_PORTS = cycle(random.sample(range(20000, 30000), 1000))
 # perftest's "MB" is 2^20 bytes, and its "Gb" 10^9 bits.
 _COLUMNS = {
     "ib_write_bw": {
@@ -47,6 +52,13 @@ def parse_result(program: Program, output: str) -> float:
 
 def _gist(output: str) -> str:
     return " ".join(output.replace("-", " ").replace("*", " ").split())[-200:]
+
+
+def _vacant_port(address: str) -> int:
+    for number in islice(_TCP_PORTS, 100):
+        with suppress(OSError), socket.create_server((address, number)):
+            return number
+    raise ProbeError(f"cannot listen on {address} between ports 20000 and 29999")
 
 
 @cache
@@ -90,8 +102,7 @@ class End:
 
     def listen(self, address: str) -> tuple["subprocess.Popen[str]", str]:
         """The server's process, and where it waits for one client."""
-        with socket.create_server((address, 0)) as vacant:
-            tcp_port = vacant.getsockname()[1]
+        tcp_port = _vacant_port(address)
         bound = ["--bind_source_ip"] * supports("--bind_source_ip")
         bound += [f"--source_ip={address}"] * supports("--source_ip")
         return self._start([*self._command(tcp_port), *bound]), f"{address}:{tcp_port}"
